@@ -1,0 +1,1 @@
+"""From neighbours to verdicts: the vote, thresholds, tuning, discovery and pruning."""
