@@ -32,3 +32,33 @@ class DamagedFileError(OpenKNNError, ValueError):
     """A file that is cut, altered, not openknn's, or of a newer format."""
 
     code = "damaged_file"
+
+
+class ServiceError(OpenKNNError):
+    """A server cannot do what was asked, through no fault of the input."""
+
+    code = "service"
+
+
+class ProtocolError(InputError):
+    """A message that does not follow the protocol."""
+
+    code = "bad_request"
+
+
+class ForbiddenError(ServiceError, PermissionError):
+    """A write by a client whose key may only read."""
+
+    code = "forbidden"
+
+
+class StorageError(ServiceError, OSError):
+    """The data folder is in use by another process, or its disk cannot take a write."""
+
+    code = "storage"
+
+
+class NoReplyError(ServiceError, TimeoutError):
+    """No reply came in time. Unlike the other errors, this leaves open whether a write was applied."""
+
+    code = "no_reply"
