@@ -42,9 +42,7 @@ def kernel(function: Callable | None = None, *, strict: bool = False, allocates:
     """
     if function is None:
         return functools.partial(kernel, strict=strict, allocates=allocates)
-    dispatcher = _jit(function, strict, allocates)
-    dispatcher._cache = _LazyCache(function)
-    return dispatcher
+    return _jit(function, strict, allocates)
 
 
 def helper(
@@ -69,7 +67,9 @@ def direct(dispatcher: Any, *arguments: Any) -> Callable:
 
 def _jit(function: Callable, strict: bool, allocates: bool, **options: Any) -> Any:
     options |= {"no_cfunc_wrapper": True, "_nrt": allocates, "fastmath": False if strict else set(FAST_MATH)}
-    return numba.njit(function, nogil=True, error_model="numpy", **options)
+    dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    dispatcher._cache = _LazyCache(function)
+    return dispatcher
 
 
 class _LazyCache(NullCache):

@@ -1,0 +1,1 @@
+"""Neighbour search: the Store, and the indexes and kernels under it."""

@@ -1,0 +1,75 @@
+"""Arrays that grow and shrink without being copied."""
+
+import contextlib
+import math
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+
+from openknn.search.native import CACHE_LINE
+
+# Linux resizes a mapping by editing page tables. Below this size, and elsewhere, a copy does the job.
+_SMALLEST_MAPPING = 1 << 20 if sys.platform == "linux" else math.inf
+
+
+class Buffer:
+    """An `array` of rows that starts on a cache line, at `address`. New rows are zero."""
+
+    def __init__(self, dtype: Any, shape: tuple[int, ...] = (), rows: int = 0) -> None:
+        self._dtype, self._shape = np.dtype(dtype), shape
+        self.row_bytes = self._dtype.itemsize * math.prod(shape)
+        self._memory: Any = b""
+        self.array = np.empty((0, *shape), dtype)
+        self.resize(rows)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def resize(self, rows: int) -> None:
+        """Change the number of rows. Views of the old array stay readable, but may go stale."""
+        size = rows * self.row_bytes
+        if size < _SMALLEST_MAPPING or not self._remap(size):
+            memory = _allocate(size)
+            kept = min(size, len(self._memory))
+            np.frombuffer(memory, np.uint8)[:kept] = np.frombuffer(self._memory, np.uint8)[:kept]
+            self._memory = memory
+        self._view(rows)
+
+    def _remap(self, size: int) -> bool:
+        if not isinstance(self._memory, mmap.mmap):
+            return False
+        rows = len(self.array)
+        del self.array
+        try:
+            self._memory.resize(size)
+        except (BufferError, OSError):  # somebody holds a view, which must not be left dangling
+            self._view(rows)
+            return False
+        return True
+
+    def _view(self, rows: int) -> None:
+        self.array = np.frombuffer(self._memory, self._dtype).reshape(rows, *self._shape)
+        self.address = self.array.ctypes.data
+
+
+def fitted(capacity: int, needed: int) -> int:
+    """The capacity to have for `needed` rows: the present one, unless it is too small or half empty."""
+    if needed > capacity:
+        return max(needed, capacity + capacity // 2, 64)
+    return capacity if needed >= capacity // 2 else max(needed + needed // 4, min(capacity, 64))
+
+
+def _allocate(size: int) -> Any:
+    if size < _SMALLEST_MAPPING:
+        spare = np.zeros(size + CACHE_LINE, np.uint8)
+        start = -spare.ctypes.data % CACHE_LINE
+        return spare[start : start + size]
+    try:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {size:,} bytes") from error
+    with contextlib.suppress(OSError):  # huge pages spare random reads most of their TLB misses
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory

@@ -1,0 +1,265 @@
+"""The flat index: scan the codes of all points.
+
+Slots are cut into segments, and each codes its points around a centre of its own. So codes stay fine
+when the data lies far from zero or drifts, and no upkeep ever touches more than one segment.
+"""
+
+import ctypes
+
+import numpy as np
+from numba import types
+
+from openknn.jit import direct, helper, kernel
+from openknn.search import shortlist as shortlists
+from openknn.search.buffer import Buffer
+from openknn.search.codes import ENCODE, ERROR, GUESS, MEASURE, Codec, query_words
+from openknn.search.lanes import BLOCK, STRIP
+from openknn.search.native import (
+    CACHE_LINE,
+    Floats,
+    Pointer,
+    Struct,
+    allocate,
+    as_floats,
+    as_ints,
+    as_longs,
+    release,
+)
+from openknn.search.parallel import in_parallel
+from openknn.search.shortlist import open_shortlist, shortlist_bytes
+from openknn.search.table import Table, open_table
+
+SEGMENT = 4096
+_SAMPLE = 32  # points that place a segment's centre
+_TILE = 128  # queries that share one pass over the codes
+_RUN_WORDS = 1 << 16  # codes that stay in the level-2 cache while a tile's queries take turns
+
+_FLAT = Struct(
+    table=types.int64,
+    blocks=Floats,
+    centres=Floats,
+    words=types.int64,
+    encode=types.int64,
+    prepare=types.int64,
+    guess=types.int64,
+    guess_four=types.int64,
+    measure=types.int64,
+    backwards=types.int64,
+)
+_open_flat = _FLAT.opener
+_call_encode, _call_guess = ENCODE.caller, GUESS.caller
+
+
+class Flat:
+    """Codes for every slot of a table, which reports its changes through `added` and `removed`."""
+
+    def __init__(self, table: Table, codec: Codec) -> None:
+        self._table, self._codec = table, codec
+        self._words = codec.words(table.width)
+        self._blocks = Buffer(np.float32, (self._words, BLOCK))
+        self._centres = Buffer(np.float32, (table.width,))
+        self._capacity = 0
+        self._writes_left: list[int] = []  # for each segment, until its centre is looked at again
+        self._fields = _FLAT.new(
+            table=table.address,
+            words=self._words,
+            encode=ENCODE.address(codec.encode),
+            prepare=ENCODE.address(codec.prepare),
+            guess=GUESS.address(codec.guess),
+            measure=MEASURE.address(codec.measure) if codec.measure else 0,
+        )
+        self.address = ctypes.addressof(self._fields)
+        self._encode = direct(_encode, 0, 0, 0, 0)
+        floats, longs = np.empty(0, np.float32), np.empty(0, np.int64)
+        self._search = direct(_search, 0, floats, longs, floats, 0, 0.0, False, 0, 0)
+        self.added_many(0)
+
+    def added(self, slot: int) -> None:
+        if slot >= self._capacity:
+            self.fit()
+        self._write(slot, -1)
+
+    def added_many(self, start: int) -> None:
+        self.fit()
+        size = self._table.size
+        for segment in range(start // SEGMENT, -(-size // SEGMENT)):
+            first, stop = max(start, segment * SEGMENT), min(size, (segment + 1) * SEGMENT)
+            self._writes_left[segment] -= stop - first
+            if self._writes_left[segment] < 0 and self._recentre(segment):
+                first = segment * SEGMENT
+            self._encode(self.address, first, stop, -1)
+
+    def removed(self, slot: int) -> None:
+        """The point in `slot` is gone, and the table's last point has taken its place."""
+        last = self._table.size
+        if slot < last:
+            self._write(slot, last)
+        else:
+            self._encode(self.address, 0, 0, last)
+
+    def fit(self) -> None:
+        """Follow the table's capacity."""
+        capacity = self._table.capacity
+        segments = -(-capacity // SEGMENT)
+        self._blocks.resize(-(-capacity // BLOCK))
+        self._fields.blocks = self._blocks.address
+        self._centres.resize(segments)
+        self._fields.centres = self._centres.address
+        self._writes_left = (self._writes_left + [0] * segments)[:segments]
+        self._capacity = capacity
+
+    def nearest(
+        self, point: np.ndarray, found: np.ndarray, distances: np.ndarray, radius: float, as_ids: bool
+    ) -> int:
+        return self._search(self.address, point, found, distances, 1, radius, as_ids, 0, 0)
+
+    def nearest_many(
+        self,
+        points: np.ndarray,
+        found: np.ndarray,
+        distances: np.ndarray,
+        radius: float,
+        as_ids: bool,
+        groups: int,
+        skipped: int,
+    ) -> None:
+        if len(points) >= 4 and self._codec.guess_four and not self._fields.guess_four:
+            self._fields.guess_four = GUESS.address(self._codec.guess_four)
+
+        def search(start: int, stop: int) -> None:
+            part = (array[start:stop].ravel() for array in (points, found, distances))
+            self._search(self.address, *part, stop - start, radius, as_ids, groups, skipped + 4 * start)
+
+        in_parallel(search, len(points), max(16, 30_000_000 // (self._table.size * self._words + 100_000)))
+
+    def _write(self, slot: int, vacated: int) -> None:
+        segment = slot // SEGMENT
+        self._writes_left[segment] -= 1
+        if self._writes_left[segment] < 0 and self._recentre(segment):
+            first = segment * SEGMENT
+            self._encode(self.address, first, min(first + SEGMENT, self._table.size), vacated)
+        else:
+            self._encode(self.address, slot, slot + 1, vacated)
+
+    def _recentre(self, segment: int) -> bool:
+        """Move a segment's centre if its points have wandered off, and say whether it moved."""
+        points = self._table.points.array[segment * SEGMENT : min((segment + 1) * SEGMENT, self._table.size)]
+        self._writes_left[segment] = min(max(len(points), 64), SEGMENT // 4)
+        sample = np.sort(points[:: len(points) // _SAMPLE | 1], axis=0)
+        middle = sample[len(sample) // 4 : len(sample) - len(sample) // 4]  # outliers have no say
+        centre = middle.sum(axis=0) / len(middle)
+        shift, spread = centre - self._centres.array[segment], middle[-1] - middle[0]
+        if np.vdot(shift, shift) <= np.vdot(spread, spread) / 8:
+            return False
+        self._centres.array[segment] = centre
+        return True
+
+
+@helper(inline=True)
+def write_code(blocks: Pointer, seat: int, code: Pointer, words: int) -> None:
+    column = as_ints(blocks) + ((seat & -BLOCK) * words + (seat & BLOCK - 1))
+    for word in range(words):
+        column[word * BLOCK] = as_ints(code)[word]
+
+
+@kernel(allocates=False)
+def _encode(address: int, start: int, stop: int, vacated: int) -> None:
+    """Code the points in a range of slots, and wipe the code of the `vacated` slot unless that is -1."""
+    flat = _open_flat(address)
+    table = open_table(flat.table)
+    width, words = table.width, flat.words
+    memory = allocate(4 * query_words(width))
+    if not memory:
+        raise MemoryError
+    code = as_floats(memory)
+    for slot in range(start, stop):
+        _call_encode(
+            flat.encode, (table.points + slot * width, flat.centres + slot // SEGMENT * width, width, code)
+        )
+        write_code(flat.blocks, slot, code, words)
+    if vacated >= 0:
+        for word in range(words):
+            code[word] = 0
+        write_code(flat.blocks, vacated, code, words)
+    release(memory)
+
+
+@helper(inline=True)
+def scan_bytes(width: int, n_queries: int) -> int:
+    """The working memory that `scan` needs."""
+    return 4 * (SEGMENT + 2 * 64 + n_queries * query_words(width))
+
+
+@helper(inline=True)
+def scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
+    """Offer every point to `n_queries` shortlists, which lie `list_bytes` apart from the address `lists`."""
+    flat = _open_flat(address)
+    size, width, words = open_table(flat.table).size, open_table(flat.table).width, flat.words
+    guesses, pitch = as_floats(memory), query_words(width)
+    prepared = guesses + (SEGMENT + 64 + STRIP)
+    run = SEGMENT if n_queries == 1 else SEGMENT // 4
+    while n_queries > 1 and run > 64 and run * words > _RUN_WORDS:
+        run >>= 1
+    # Each scan starts where the last one ended, on codes that are still in the cache.
+    backwards = flat.backwards = 1 - flat.backwards
+    segments = (size + SEGMENT - 1) // SEGMENT
+    for turn in range(segments):
+        segment = segments - 1 - turn if backwards else turn
+        for i in range(n_queries):
+            query = open_shortlist(lists + i * list_bytes).query
+            _call_encode(flat.prepare, (query, flat.centres + segment * width, width, prepared + i * pitch))
+        stop = size if segment == segments - 1 else (segment + 1) * SEGMENT
+        for first in range(segment * SEGMENT, stop, run):
+            count, blocks = run if first + run < stop else stop - first, flat.blocks + first * words
+            i = 0
+            while i < n_queries:
+                group = 4 if flat.guess_four and i + 4 <= n_queries else 1
+                guess = flat.guess_four if group == 4 else flat.guess
+                _call_guess(guess, (blocks, count, width, prepared + i * pitch, guesses))
+                # Last first, because sifting pads a query's guesses at the cost of the next one's.
+                for j in range(group - 1, -1, -1):
+                    shortlist = open_shortlist(lists + (i + j) * list_bytes)
+                    own, slack = (
+                        guesses + j * ((count + BLOCK - 1) & -BLOCK),
+                        prepared[(i + j) * pitch + ERROR],
+                    )
+                    shortlists.sift(shortlist, own, count, blocks, words, slack, as_ints(blocks), first)
+                    if shortlist.count > 2 * shortlist.k + 16:
+                        shortlists.tighten(shortlist)
+                i += group
+
+
+@kernel(allocates=False)
+def _search(
+    address: int,
+    queries: np.ndarray,
+    found: np.ndarray,
+    distances: np.ndarray,
+    n_queries: int,
+    radius: float,
+    as_ids: bool,
+    groups: int,
+    skipped: int,
+) -> int:
+    """Search for queries laid end to end, and return how many points the last one found."""
+    flat = _open_flat(address)
+    width, k = open_table(flat.table).width, len(found) // n_queries
+    tile = _TILE if k <= 256 else 4
+    tile, list_bytes = tile if tile < n_queries else n_queries, shortlist_bytes(k)
+    memory = allocate(CACHE_LINE + tile * list_bytes + scan_bytes(width, tile))
+    if not memory:
+        raise MemoryError
+    lists, count = (memory + CACHE_LINE) & -CACHE_LINE, 0
+    for first in range(0, n_queries, tile):
+        size = tile if first + tile < n_queries else n_queries - first
+        for i in range(size):
+            query = as_floats(queries) + (first + i) * width
+            shortlist = shortlists.start(lists + i * list_bytes, flat.table, flat.measure, query, k, radius)
+            if groups:
+                shortlist.groups, shortlist.skipped = groups, as_ints(skipped)[first + i]
+        scan(address, lists, list_bytes, size, lists + tile * list_bytes)
+        for i in range(size):
+            shortlist, row = open_shortlist(lists + i * list_bytes), (first + i) * k
+            count = shortlists.report(shortlist, as_longs(found) + row, as_floats(distances) + row, as_ids)
+    release(memory)
+    return count

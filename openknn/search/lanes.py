@@ -1,0 +1,315 @@
+"""SIMD vectors as values in kernels. This is the only module that differs by processor.
+
+Lanes of float32 or int32 take `+ - * /` and `& ^ << >>`, with lanes or a scalar on the other side.
+`<` and `<=` give an integer with one bit a lane. Nothing is reordered or fused, `multiply_add` apart,
+so the same expression gives the same bits on every processor. There are two lengths: a *block* holds one
+value for each of `BLOCK` points, and a *strip* holds `STRIP` neighbouring values of one point.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from openknn.search.native import call_llvm, intrinsic
+
+
+def _choose_path() -> str:
+    # An instruction that the target lacks aborts the process, so ask numba's target and not the host.
+    features = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+    if {"+avx512vnni", "+avx512bw"} <= features:
+        return "avx512-vnni"
+    return "avx2" if "+avx2" in features else "portable"
+
+
+PATH = _choose_path()
+STRIP = 16
+BLOCK = 64 if PATH == "avx512-vnni" else 16  # four blocks of sums must fit the registers
+QUERY_LEVELS = 127 if PATH == "avx512-vnni" else 63  # elsewhere two byte products must fit 16 bits
+
+_I1, _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+_F32 = ir.FloatType()
+
+
+class Lanes(types.Type):
+    """numba's type for `count` values of `dtype`."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        self.is_float = dtype == types.float32
+        self.vector = ir.VectorType(_F32 if self.is_float else _I32, count)
+        self.suffix = f"v{count}{'f' if self.is_float else 'i'}32"
+        super().__init__(f"{dtype}x{count}")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, lanes.vector)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(order)), list(order)))
+
+
+def _spread(builder: Any, scalar: Any, count: int) -> Any:
+    one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _I32(0))
+    return _shuffle(builder, one, one, [0] * count)
+
+
+def _operands(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Lanes, list]:
+    """The type of the lanes among the arguments, and the arguments with scalars spread to match."""
+    lanes = next(kind for kind in signature.args if isinstance(kind, Lanes))
+    return lanes, [
+        _spread(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
+        if isinstance(kind, types.Number)
+        else value
+        for kind, value in zip(signature.args, arguments, strict=True)
+    ]
+
+
+def _by_register(builder: Any, count: int, emit: Callable, *vectors: Any) -> Any:
+    """Apply an instruction that takes `count` lanes to longer vectors."""
+    parts = [
+        emit(*(_shuffle(builder, vector, vector, range(start, start + count)) for vector in vectors))
+        for start in range(0, vectors[0].type.count, count)
+    ]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+    return parts[0]
+
+
+def _define_operator(function: Callable, on_floats: str, on_ints: str) -> None:
+    compares = function in (operator.lt, operator.le)
+
+    def result(a: Any, b: Any) -> Any:
+        lanes = {kind for kind in (a, b) if isinstance(kind, Lanes)}
+        return None if len(lanes) != 1 else types.int64 if compares else lanes.pop()
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes, (a, b) = _operands(context, builder, signature, arguments)
+        if not compares:
+            return getattr(builder, on_floats if lanes.is_float else on_ints)(a, b)
+        truth = (
+            builder.fcmp_ordered(on_floats, a, b) if lanes.is_float else builder.icmp_signed(on_ints, a, b)
+        )
+        return builder.zext(builder.bitcast(truth, ir.IntType(lanes.count)), _I64)
+
+    type_callable(function)(lambda context: result)
+    for pair in (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes):
+        lower_builtin(function, *pair)(build)
+
+
+for _operator in [
+    (operator.add, "fadd", "add"),
+    (operator.iadd, "fadd", "add"),
+    (operator.sub, "fsub", "sub"),
+    (operator.mul, "fmul", "mul"),
+    (operator.truediv, "fdiv", "sdiv"),
+    (operator.and_, "", "and_"),
+    (operator.xor, "", "xor"),
+    (operator.lshift, "", "shl"),
+    (operator.rshift, "", "ashr"),
+    (operator.lt, "<", "<"),
+    (operator.le, "<=", "<="),
+]:
+    _define_operator(*_operator)
+
+
+def _operation(result: Callable[[Lanes], Any] = lambda lanes: lanes) -> Callable:
+    """Make `emit(builder, lanes, *values)` a function for kernels, whose type is `result(lanes)`."""
+
+    def define(emit: Callable) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            lanes, values = _operands(context, builder, signature, arguments)
+            return emit(builder, lanes, *values)
+
+        def typer(a: Any, b: Any = None, c: Any = None) -> Any:
+            return next((result(kind) for kind in (a, b, c) if isinstance(kind, Lanes)), None)
+
+        type_callable(emit)(lambda context: typer)
+        lower_builtin(emit, types.VarArg(types.Any))(build)
+        return emit
+
+    return define
+
+
+def _loaders(count: int) -> tuple[Any, Any]:
+    @intrinsic
+    def load(typing: Any, pointer: Any) -> Any:
+        lanes = Lanes(pointer.dtype, count)
+        return lanes(pointer), lambda context, builder, signature, arguments: builder.load(
+            builder.bitcast(arguments[0], lanes.vector.as_pointer()), align=4
+        )
+
+    @intrinsic
+    def fill(typing: Any, value: Any) -> Any:
+        dtype = types.float32 if isinstance(value, types.Float) else types.int32
+        return Lanes(dtype, count)(dtype), lambda _, builder, __, values: _spread(builder, values[0], count)
+
+    return load, fill
+
+
+load_block, block_of = _loaders(BLOCK)
+load_strip, strip_of = _loaders(STRIP)
+
+
+@intrinsic
+def load_rest(typing: Any, pointer: Any, count: Any) -> Any:
+    """A strip that reads only the first `count` values, and is zero beyond them."""
+    lanes = Lanes(types.float32, STRIP)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers = ir.Constant(ir.VectorType(_I32, STRIP), list(range(STRIP)))
+        wanted = builder.icmp_signed("<", numbers, _spread(builder, arguments[1], STRIP))
+        name, zero = f"llvm.masked.load.{lanes.suffix}.p0", ir.Constant(lanes.vector, None)
+        return call_llvm(builder, name, lanes.vector, arguments[0], _I32(4), wanted, zero)
+
+    return lanes(pointer, types.int32), build
+
+
+@_operation(lambda lanes: types.void)
+def store(builder: Any, lanes: Lanes, pointer: Any, values: Any) -> None:
+    builder.store(values, builder.bitcast(pointer, lanes.vector.as_pointer()), align=4)
+
+
+@_operation(lambda lanes: types.void)
+def store_bytes(builder: Any, lanes: Lanes, pointer: Any, values: Any) -> None:
+    """Store the low byte of each lane."""
+    narrow = builder.trunc(values, ir.VectorType(_I8, lanes.count))
+    builder.store(narrow, builder.bitcast(pointer, narrow.type.as_pointer()), align=1)
+
+
+@_operation(lambda lanes: Lanes(types.float32, lanes.count))
+def to_floats(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return builder.sitofp(values, ir.VectorType(_F32, lanes.count))
+
+
+@_operation(lambda lanes: Lanes(types.int32, lanes.count))
+def to_ints(builder: Any, lanes: Lanes, values: Any) -> Any:
+    """Round to the nearest integer, for magnitudes below 2**22."""
+    shift = _spread(builder, _F32(1.5 * 2**23), lanes.count)  # leaves the integer in the low bits
+    ints = ir.VectorType(_I32, lanes.count)
+    return builder.sub(builder.bitcast(builder.fadd(values, shift), ints), builder.bitcast(shift, ints))
+
+
+@_operation()
+def magnitude(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return call_llvm(builder, f"llvm.fabs.{lanes.suffix}", lanes.vector, values)
+
+
+@_operation()
+def lesser(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
+    """The minimum of each lane; `b` where `a` is NaN."""
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_operation()
+def greater(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
+    """The maximum of each lane; `b` where `a` is NaN."""
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@_operation()
+def multiply_add(builder: Any, lanes: Lanes, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once where the processor can."""
+    return call_llvm(builder, f"llvm.fmuladd.{lanes.suffix}", lanes.vector, a, b, c)
+
+
+def _exact_root(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return call_llvm(builder, f"llvm.sqrt.{lanes.suffix}", lanes.vector, values)
+
+
+root = _operation()(_exact_root)
+
+
+@_operation()
+def rough_root(builder: Any, lanes: Lanes, values: Any) -> Any:
+    """The square root of positive normal numbers, to a relative error of 4e-4."""
+
+    def inverse_root(part: Any) -> Any:
+        if PATH == "avx2":
+            return call_llvm(builder, "llvm.x86.avx.rsqrt.ps.256", part.type, part)
+        return call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", part.type, part, part, _I16(-1))
+
+    if PATH == "portable":
+        return _exact_root(builder, lanes, values)
+    return builder.fmul(values, _by_register(builder, 8 if PATH == "avx2" else 16, inverse_root, values))
+
+
+@_operation()
+def count_ones(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return call_llvm(builder, f"llvm.ctpop.{lanes.suffix}", lanes.vector, values)
+
+
+@_operation()
+def add_byte_products(builder: Any, lanes: Lanes, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add to each lane the dot product of its four unsigned bytes with four signed ones.
+
+    The signed bytes must lie within `QUERY_LEVELS` of zero.
+    """
+
+    def view(vector: Any, item: Any) -> Any:
+        bits = vector.type.count * vector.type.element.width
+        return builder.bitcast(vector, ir.VectorType(item, bits // item.width))
+
+    def vnni(total: Any, a: Any, b: Any) -> Any:
+        return call_llvm(
+            builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, view(a, _I8), view(b, _I8)
+        )
+
+    def avx2(total: Any, a: Any, b: Any) -> Any:
+        shorts = ir.VectorType(_I16, 16)
+        pairs = call_llvm(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, view(a, _I8), view(b, _I8))
+        ones = _spread(builder, _I16(1), 16)
+        return builder.add(total, call_llvm(builder, "llvm.x86.avx2.pmadd.wd", total.type, pairs, ones))
+
+    def portable(total: Any, a: Any, b: Any) -> Any:
+        a, b = view(a, _I16), view(b, _I16)
+        byte, half = _spread(builder, _I16(8), a.type.count), _spread(builder, _I32(16), lanes.count)
+        even = builder.mul(builder.lshr(builder.shl(a, byte), byte), builder.ashr(builder.shl(b, byte), byte))
+        pairs = view(builder.add(even, builder.mul(builder.lshr(a, byte), builder.ashr(b, byte))), _I32)
+        low, high = builder.ashr(builder.shl(pairs, half), half), builder.ashr(pairs, half)
+        return builder.add(total, builder.add(low, high))
+
+    count, emit = {"avx512-vnni": (16, vnni), "avx2": (8, avx2), "portable": (lanes.count, portable)}[PATH]
+    return _by_register(builder, count, emit, sums, unsigned, signed)
+
+
+def _fold(builder: Any, values: Any, combine: Callable) -> Any:
+    while (half := values.type.count // 2) > 0:
+        halves = (_shuffle(builder, values, values, range(start, start + half)) for start in (0, half))
+        values = combine(*halves)
+    return builder.extract_element(values, _I32(0))
+
+
+@_operation(lambda lanes: lanes.dtype)
+def total(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return _fold(builder, values, builder.fadd if lanes.is_float else builder.add)
+
+
+@_operation(lambda lanes: lanes.dtype)
+def least(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return _fold(builder, values, lambda a, b: lesser(builder, lanes, a, b))
+
+
+@_operation(lambda lanes: lanes.dtype)
+def greatest(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return _fold(builder, values, lambda a, b: greater(builder, lanes, a, b))
+
+
+@intrinsic
+def first_lane(typing: Any, mask: Any) -> Any:
+    """The lowest lane that is set in a comparison's result, which must not be zero."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], _I1(1))
+
+
+@intrinsic
+def count_lanes(typing: Any, mask: Any) -> Any:
+    """How many lanes are set in a comparison's result."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])

@@ -1,0 +1,97 @@
+"""What a store's `metric` means: how vectors become points, and how distances between points are reported."""
+
+from typing import Any
+
+import numpy as np
+
+from openknn import archive
+from openknn.checks import as_matrix, as_vector
+from openknn.errors import InputError
+from openknn.search.embedding import Embedding, choose_origin
+
+METRICS = ("euclidean", "cosine", "manhattan", "hamming", "jaccard")
+
+
+class Space:
+    """Checks vectors and embeds them. The first vectors that are stored settle its width and origin."""
+
+    def __init__(self, metric: Any) -> None:
+        self.name = "euclidean"
+        self.width: int | None = None
+        self.embedding: Any = None  # an Embedding, once the width is known
+        self._transform = None
+        if isinstance(metric, str) and metric.lower() in METRICS:
+            self.name = metric.lower()
+        elif isinstance(getattr(metric, "embedding", None), Embedding):
+            self.embedding, self.width = metric.embedding, metric.embedding.width
+        elif callable(getattr(metric, "transform", None)):
+            self._transform = metric.transform
+        else:
+            raise InputError(
+                f"unknown metric {metric!r}; choose from {', '.join(METRICS)}, or from openknn.metric"
+            )
+        self.is_cosine = self.name == "cosine"
+        self.distance = "euclidean" if self.is_cosine else self.name  # what the index measures
+        self._is_binary = self.name in ("hamming", "jaccard")
+        self._is_plain = self._transform is None and not self._is_binary
+
+    def point(self, x: Any) -> np.ndarray:
+        """Check and embed one vector."""
+        x = as_vector(x, self.width)
+        if self.is_cosine and not np.count_nonzero(x):
+            raise _no_direction("the vector")
+        return self.embedding.one(x if self._is_plain else self._convert(x[None])[0])
+
+    def rows(self, X: np.ndarray) -> np.ndarray:
+        """Do to a batch from `as_matrix` all that comes before the embedding."""
+        if self.is_cosine and not (has_direction := X.any(axis=1)).all():
+            raise _no_direction(f"row {has_direction.argmin()}" if len(X) > 1 else "the vector")
+        return X if self._is_plain or not len(X) else self._convert(X)
+
+    def embedding_for(self, X: np.ndarray) -> Embedding:
+        """This space's embedding, with an origin that suits these `rows`."""
+        scale, matrix = (self.embedding.scale, self.embedding.matrix) if self.embedding else (None, None)
+        if self.is_cosine:
+            X = X[:: len(X) // 64 | 1].astype(np.float64)
+            X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), np.finfo(float).tiny)
+        origin = choose_origin(X, mapped=scale is not None or matrix is not None)
+        return Embedding(X.shape[1], unit=self.is_cosine, origin=origin, scale=scale, matrix=matrix)
+
+    def reported(self, distances: np.ndarray) -> np.ndarray:
+        """Between unit vectors, the cosine distance is half the squared Euclidean one."""
+        return distances * distances * np.float32(0.5) if self.is_cosine else distances
+
+    def measured(self, radius: float) -> float:
+        """A radius for the index that covers a reported one."""
+        return (2 * radius) ** 0.5 * (1 + 1e-6) if self.is_cosine else radius
+
+    def state(self) -> archive.State:
+        return {
+            "name": self.name,
+            "width": self.width,
+            "embedding": self.embedding and self.embedding.state(),
+            "transforms": self._transform is not None,
+        }
+
+    @classmethod
+    def from_state(cls, state: archive.State, metric: Any) -> "Space":
+        space = cls(metric if state["transforms"] else state["name"])
+        space.width = state["width"]
+        space.embedding = state["embedding"] and Embedding.from_state(state["embedding"])
+        if space.embedding and not state["transforms"] and space.embedding.width != space.width:
+            raise ValueError("its widths disagree")
+        return space
+
+    def _convert(self, X: np.ndarray) -> np.ndarray:
+        if self._transform is None:
+            return (X != 0).astype(np.float32)
+        rows = as_matrix(self._transform(X.copy()), self.embedding.width if self.embedding else None)
+        if len(rows) != len(X):
+            raise InputError(
+                f"the metric's transform turned {len(X)} rows into {len(rows)}; it must keep each"
+            )
+        return rows
+
+
+def _no_direction(what: str) -> InputError:
+    return InputError(f"{what} is all zeros, so it has no cosine distance; drop it or use another metric")

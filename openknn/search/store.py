@@ -1,0 +1,232 @@
+"""The Store: a neighbour index that takes any vectors, under any of the metrics."""
+
+import math
+import numbers
+import operator
+import threading
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from openknn import archive
+from openknn.checks import as_matrix, as_vector
+from openknn.errors import InputError, NotFoundError
+from openknn.search.index import Index, check_options
+from openknn.search.space import Space
+
+_SETTLING = 64  # until this many vectors have come, the origin may still change
+_FIRST_GUESS = 128  # how many points a radius search expects, until it finds more
+
+
+class Neighbors(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """Ids (int64) and distances (float32), nearest first. From `search_many`, each has a row a query."""
+
+    ids: np.ndarray
+    distances: np.ndarray
+
+
+class Store:
+    """Vectors that come and go, and the search for the nearest of them. Threads may share one.
+
+    Parameters
+    ----------
+    metric : {"euclidean", "cosine", "manhattan", "hamming", "jaccard"} or a value from `openknn.metric`
+        Hamming and Jaccard distance ask only which features are present, that is, not zero.
+    recall : float
+        The share of the true neighbours that a search finds on average. At 1, search is exact.
+    index : {"auto", "flat", "kdtree", "anchors", "lsh"}
+        How points are organised. "auto" chooses by width and size, and moves over as the store grows.
+
+    Examples
+    --------
+    >>> store = Store()
+    >>> store.add_many([[0, 0], [3, 4], [6, 8]])
+    array([0, 1, 2])
+    >>> store.search([3, 3], k=2).ids
+    array([1, 0])
+    >>> store.remove(1)
+    >>> store.within([0, 0], radius=10)
+    Neighbors(ids=array([0, 2]), distances=array([ 0., 10.], dtype=float32))
+    """
+
+    def __init__(self, metric: Any = "euclidean", recall: float = 1.0, index: str = "auto") -> None:
+        self._space = Space(metric)
+        check_options(self._space.distance, recall, index)
+        self.metric, self.recall, self._kind = metric, float(recall), index
+        self._index: Any = None  # an Index, once the width is known
+        self._next_id = 0
+        self._early: dict[int, np.ndarray] = {}  # the first vectors, unrounded
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return 0 if self._index is None else len(self._index)
+
+    def __contains__(self, id: object) -> bool:
+        with self._lock:
+            return self._index is not None and _is_id(id) and self._index.slot_of(id) >= 0
+
+    def __repr__(self) -> str:
+        return f"<Store of {len(self):,} points, metric={self.metric!r}, recall={self.recall:g}>"
+
+    def __reduce__(self) -> tuple:
+        return Store.from_state, (self.state(), self.metric)
+
+    @property
+    def width(self) -> int | None:
+        """How many values a vector has; None until the first one says."""
+        return self._space.width
+
+    def add(self, x: Any) -> int:
+        """Store a copy of a vector and return its id. Ids count up from 0 and are never reused."""
+        if self._next_id < _SETTLING:
+            return int(self.add_many(as_vector(x, self.width)[None])[0])
+        with self._lock:
+            id = self._next_id
+            self._index.add(self._space.point(x), id)
+            self._next_id = id + 1
+            return id
+
+    def add_many(self, X: Any) -> np.ndarray:
+        """Store every row and return their ids. If one row is refused, none is stored."""
+        with self._lock:
+            X = as_matrix(X, self.width)
+            rows, ids = self._space.rows(X), np.arange(self._next_id, self._next_id + len(X))
+            if len(X) and self._next_id < _SETTLING:
+                self._add_early(rows, ids)
+                self._space.width = X.shape[1]
+            elif len(X):
+                self._index.add_many(self._space.embedding.many(rows), ids)
+            self._next_id += len(X)
+            return ids
+
+    def remove(self, id: int) -> None:
+        """Remove a point and wipe its values. An unknown id raises `NotFoundError`."""
+        with self._lock:
+            if self._index is None or not _is_id(id):
+                raise NotFoundError(f"no point has id {id!r}")
+            self._index.remove(id)
+            self._early.pop(id, None)
+
+    def remove_many(self, ids: Any) -> None:
+        """Remove all of these points, or none if one of them is unknown."""
+        ids = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
+        with self._lock:
+            for id in ids:
+                if self._index is None or not _is_id(id):
+                    raise NotFoundError(f"no point has id {id!r}")
+            if ids:
+                self._index.remove_many(ids)
+            for id in self._early.keys() & ids if self._early else ():
+                del self._early[id]
+
+    def search(self, x: Any, k: int = 10) -> Neighbors:
+        """The k nearest points, or all if there are fewer. Equal distances go to the older point."""
+        with self._lock:
+            k = min(_checked_k(k), len(self))
+            ids, distances = np.empty(k, np.int64), np.empty(k, np.float32)
+            if not k:
+                self._space.rows(as_vector(x, self.width)[None])
+                return Neighbors(ids, distances)
+            self._index.nearest(self._space.point(x), ids, distances, math.inf, True)
+            return Neighbors(ids, self._space.reported(distances))
+
+    def search_many(self, X: Any, k: int = 10) -> Neighbors:
+        """`search` for each row, on all cores."""
+        with self._lock:
+            k, rows = _checked_k(k), self._space.rows(as_matrix(X, self.width))
+            if self._index is None:
+                return Neighbors(np.empty((len(rows), 0), np.int64), np.empty((len(rows), 0), np.float32))
+            ids, distances = self._index.nearest_many(self._space.embedding.many(rows), k, as_ids=True)
+            return Neighbors(ids, self._space.reported(distances))
+
+    def within(self, x: Any, radius: float) -> Neighbors:
+        """Every point at a distance of at most `radius`, nearest first."""
+        return self.within_many(as_vector(x, self.width)[None], radius)[0]
+
+    def within_many(self, X: Any, radius: float) -> list[Neighbors]:
+        """`within` for each row, on all cores."""
+        if not isinstance(radius, numbers.Real) or not radius >= 0:
+            raise InputError(f"radius must be a number, zero or more; got {radius!r}")
+        radius = float(min(radius, 1e30))
+        with self._lock:
+            rows = self._space.rows(as_matrix(X, self.width))
+            if self._index is None:
+                return [Neighbors(np.empty(0, np.int64), np.empty(0, np.float32)) for _ in rows]
+            return self._within(self._space.embedding.many(rows), radius, _FIRST_GUESS)
+
+    def save(self, path: str | Path) -> None:
+        """Write the store to one file, atomically."""
+        archive.write(path, "store", self.state())
+
+    @classmethod
+    def load(cls, path: str | Path, metric: Any = None) -> "Store":
+        """Read a saved store. A `metric` that is neither named nor linear is not saved: pass it again."""
+        return cls.from_state(archive.read(path, "store"), metric)
+
+    def state(self) -> archive.State:
+        with self._lock:
+            return {
+                "space": self._space.state(),
+                "recall": self.recall,
+                "kind": self._kind,
+                "index": None if self._index is None else self._index.state(),
+                "next_id": self._next_id,
+                "early_ids": list(self._early),
+                "early": np.array(list(self._early.values()), np.float64),
+            }
+
+    @classmethod
+    def from_state(cls, state: archive.State, metric: Any = None) -> "Store":
+        with archive.restoring():
+            needs_metric = state["space"]["transforms"]
+        if needs_metric and not hasattr(metric, "transform"):
+            raise InputError("this store was saved with a metric of its own; pass the same one as metric=")
+        with archive.restoring():
+            space = Space.from_state(state["space"], metric)
+            store = cls(space.name, state["recall"], state["kind"])
+            store.metric, store._space = metric or space.name, space
+            store._next_id = operator.index(state["next_id"])
+            store._early = dict(zip(state["early_ids"], state["early"], strict=True))
+            if store._next_id:
+                index = store._index = Index.from_state(state["index"])
+                if index.width != space.embedding.out_width or index.ids.max() >= store._next_id:
+                    raise ValueError("its points do not fit its metric or its ids")
+        return store
+
+    def _add_early(self, rows: np.ndarray, ids: np.ndarray) -> None:
+        """Choose the origin afresh each time the count doubles, so that no odd first vector decides it."""
+        space, index, stop = self._space, self._index, self._next_id + len(ids)
+        embedding = space.embedding
+        if stop.bit_length() > self._next_id.bit_length():
+            embedding = space.embedding_for(np.vstack([*self._early.values(), rows[:: len(rows) // 64 | 1]]))
+        if index is None or not np.array_equal(embedding.origin, space.embedding.origin):
+            index = Index(embedding.out_width, space.distance, self.recall, self._kind)
+            if self._early:
+                index.add_many(embedding.many(np.array(list(self._early.values()))), list(self._early))
+        index.add_many(embedding.many(rows), ids)
+        space.embedding, self._index = embedding, index
+        self._early = (
+            self._early | dict(zip(ids.tolist(), map(np.copy, rows), strict=True)) if stop < _SETTLING else {}
+        )
+
+    def _within(self, points: np.ndarray, radius: float, k: int) -> list[Neighbors]:
+        ids, distances = self._index.nearest_many(points, k, self._space.measured(radius), as_ids=True)
+        distances = self._space.reported(distances)
+        counts = (distances <= np.float32(radius)).sum(axis=1).tolist()
+        results = [Neighbors(ids[i, :n].copy(), distances[i, :n].copy()) for i, n in enumerate(counts)]
+        if k < len(self) and (full := [i for i, count in enumerate(counts) if count == k]):
+            for i, result in zip(full, self._within(points[full], radius, 8 * k), strict=True):
+                results[i] = result
+        return results
+
+
+def _is_id(id: Any) -> bool:
+    return (type(id) is int or isinstance(id, np.integer)) and 0 <= int(id) < 2**63
+
+
+def _checked_k(k: Any) -> int:
+    if not (type(k) is int or isinstance(k, np.integer)) or k < 1:
+        raise InputError(f"k must be a whole number, 1 or more; got {k!r}")
+    return int(k)

@@ -1,0 +1,167 @@
+"""The stored points: dense arrays by slot, and a hash table from id to slot."""
+
+import ctypes
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from openknn.errors import LimitError
+from openknn.jit import direct, helper, kernel
+from openknn.search.buffer import Buffer, fitted
+from openknn.search.native import Floats, Ints, Longs, Pointer, Struct, as_bytes, as_floats, clear, copy
+
+MAX_POINTS = 2**30  # slots, and the seats of half-empty pages, are int32
+
+# Ids hang in chains: `heads` has each bucket's first slot, and `links` each slot's next, or -1.
+# `moved` lists the address and the row size of every array whose rows follow their point.
+_TABLE = Struct(
+    points=Floats,
+    ids=Longs,
+    heads=Ints,
+    links=Ints,
+    moved=Longs,
+    n_moved=types.int64,
+    width=types.int64,
+    size=types.int64,
+    capacity=types.int64,
+)
+open_table = _TABLE.opener
+
+
+class Table:
+    """Points in the slots from 0 to `size`. A removal moves the last point into the gap."""
+
+    def __init__(self, width: int, columns: Mapping[str, tuple[Any, Any]]) -> None:
+        self.width, self.size, self.capacity = width, 0, 0
+        self.points, self.ids = Buffer(np.float32, (width,)), Buffer(np.int64)
+        self.columns = {
+            name: Buffer(dtype, np.empty(shape, bool).shape) for name, (dtype, shape) in columns.items()
+        }
+        self._heads, self._links = Buffer(np.int32), Buffer(np.int32)
+        self._fields = _TABLE.new(width=width)
+        self.address = ctypes.addressof(self._fields)
+        self._append = direct(_append, 0, np.empty(0, np.float32), 0)
+        self._remove = direct(_remove, 0, 0)
+        self._find = direct(_find, 0, 0)
+        self.fit(1)
+
+    def append(self, point: np.ndarray, id: int) -> bool:
+        """Put a point in the next slot, unless its id is taken."""
+        if self.size == self.capacity:
+            self.fit(self.size + 1)
+        added = self._append(self.address, point, id)
+        self.size += added
+        return added
+
+    def extend(self, points: np.ndarray, ids: np.ndarray) -> None:
+        """Put points, whose ids must be new, in the next slots."""
+        start, stop = self.size, self.size + len(ids)
+        if stop > self.capacity:
+            self.fit(stop)
+        self.points.array[start:stop], self.ids.array[start:stop] = points, ids
+        self.size = self._fields.size = stop
+        _link_range(self.address, start, stop)
+
+    def remove(self, id: int) -> int:
+        """Remove a point and return the slot that it had, or -1 if there is none."""
+        slot = self._remove(self.address, id)
+        self.size -= slot >= 0
+        return slot
+
+    def find(self, id: int) -> int:
+        return self._find(self.address, id)
+
+    def find_many(self, ids: np.ndarray) -> np.ndarray:
+        slots = np.empty(len(ids), np.int64)
+        _find_many(self.address, ids, slots)
+        return slots
+
+    def fit(self, size: int) -> None:
+        """Make room for `size` points, and give back what is far more than they need."""
+        if size > MAX_POINTS:
+            raise LimitError(f"a store holds at most {MAX_POINTS:,} points; spread them over several")
+        capacity = fitted(self.capacity, size)
+        if capacity == self.capacity:
+            return
+        moved = [self.points, self.ids, *self.columns.values()]
+        buffers = [*moved, self._heads, self._links]
+        try:
+            for buffer in buffers:
+                buffer.resize(capacity)
+        finally:  # if memory ran out, the arrays that did grow have moved all the same
+            fields = self._fields
+            self.capacity = fields.capacity = min(map(len, buffers))
+            self._moved = np.array([(buffer.address, buffer.row_bytes) for buffer in moved], np.int64)
+            fields.moved, fields.n_moved = self._moved.ctypes.data, len(moved)
+            fields.points, fields.ids = self.points.address, self.ids.address
+            fields.heads, fields.links = self._heads.address, self._links.address
+            self._heads.array[:] = -1
+            _link_range(self.address, 0, self.size)
+
+
+@helper(inline=True)
+def _bucket(table: Pointer, id: int) -> Pointer:
+    # Runs of ids stay together, for the cache's sake; the runs are scattered, so that no pattern piles up.
+    scattered = ((id >> 6) * 0x5851F42D4C957F2D >> 24) & 0xFFFFFFFF
+    return table.heads + ((scattered * table.capacity >> 32) + (id & 63)) % table.capacity
+
+
+@helper(inline=True)
+def _link_to(table: Pointer, id: int) -> Pointer:
+    """The link that holds an id's slot, or else the -1 that ends its chain."""
+    link = _bucket(table, id)
+    while link[0] >= 0 and table.ids[link[0]] != id:
+        link = table.links + link[0]
+    return link
+
+
+@kernel(allocates=False)
+def _link_range(address: int, start: int, stop: int) -> None:
+    table = open_table(address)
+    for slot in range(start, stop):
+        head = _bucket(table, table.ids[slot])
+        table.links[slot], head[0] = head[0], slot
+
+
+@kernel(allocates=False)
+def _find(address: int, id: int) -> int:
+    return _link_to(open_table(address), id)[0]
+
+
+@kernel(allocates=False)
+def _find_many(address: int, ids: np.ndarray, slots: np.ndarray) -> None:
+    for i in range(len(ids)):
+        slots[i] = _link_to(open_table(address), ids[i])[0]
+
+
+@kernel(allocates=False)
+def _append(address: int, point: np.ndarray, id: int) -> bool:
+    table = open_table(address)
+    link, slot = _link_to(table, id), table.size
+    if link[0] >= 0:
+        return False
+    link[0], table.links[slot], table.ids[slot] = slot, -1, id
+    copy(table.points + slot * table.width, as_floats(point), table.width)
+    table.size = slot + 1
+    return True
+
+
+@kernel(allocates=False)
+def _remove(address: int, id: int) -> int:
+    table = open_table(address)
+    link, last = _link_to(table, id), table.size - 1
+    slot = link[0]
+    if slot < 0:
+        return -1
+    link[0] = table.links[slot]
+    if slot != last:
+        _link_to(table, table.ids[last])[0] = slot
+        table.links[slot] = table.links[last]
+    for i in range(table.n_moved):
+        rows, size = as_bytes(table.moved[2 * i]), table.moved[2 * i + 1]
+        copy(rows + slot * size, rows + last * size, size)
+        clear(rows + last * size, size)
+    table.size = last
+    return slot
