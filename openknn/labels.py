@@ -51,13 +51,14 @@ def as_labels(values: Any, count: int) -> list[Label]:
 
 
 class Codebook:
-    """Labels by code and codes by label. A code is never reused."""
+    """Labels by code and codes by label. The code of a label that has gone is used again."""
 
     def __init__(self, labels: Iterable[Label | None] = ()) -> None:
-        # Verdicts keep a reference to this list, so it is only ever appended to or replaced.
+        # Verdicts keep a reference to this list, so no label in it is ever overwritten.
         self.labels = list(labels)
         self.codes = {label: code for code, label in enumerate(self.labels) if label is not None}
         self._kinds = set(map(type, self.codes))
+        self._free = [code for code, label in enumerate(self.labels) if label is None]
 
     def check(self, labels: Iterable[Label]) -> None:
         """Refuse bools beside ints, which Python takes for equal (`True == 1`)."""
@@ -74,8 +75,8 @@ class Codebook:
         label = as_label(label)
         self.check([label])
         if label not in self.codes:
-            self.codes[label] = len(self.labels)
-            self.labels.append(label)
+            code = self.codes[label] = self._free.pop() if self._free else len(self.labels)
+            self.labels[code : code + 1] = [label]
             self._kinds.add(type(label))
         return self.codes[label]
 

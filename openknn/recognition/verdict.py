@@ -61,7 +61,7 @@ class Verdict:
     label : str, int, bool or None
         The class, if the point is known.
     candidate : str, int, bool or None
-        The best class, even when it is rejected. None only for an empty model.
+        The best class, even when it is rejected. None if the model is empty, or all near classes are denied.
     probability : float
         The chance that the candidate is right, given that the point is of some known class.
     probabilities : dict

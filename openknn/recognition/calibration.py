@@ -1,0 +1,159 @@
+"""Measure a rule: hear a sample of examples as known and as strangers, then fit weights and thresholds."""
+
+import math
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from openknn.recognition import holdout, thresholds, weighting
+from openknn.recognition.decider import Hearing, Ruling, hear, rule_on
+from openknn.recognition.gallery import Gallery
+from openknn.recognition.holdout import Bursts
+from openknn.recognition.judge import REBUILT, Rule
+from openknn.recognition.options import Options
+from openknn.recognition.sample import Probes
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE
+from openknn.recognition.vote import LOCAL, Ballot
+from openknn.search.space import Space
+
+_FEWEST_TO_FIT = 60  # held-out examples; below this the usual weights are the safer bet
+_LONE_CLASS_OOD = 50  # in distances to its centre: one class says nothing of where others may lie
+
+
+class Rates(msgspec.Struct, frozen=True):
+    """Estimated error rates at the present threshold. None where the examples cannot tell.
+
+    Attributes
+    ----------
+    false_reject : float or None
+        The share of points of known classes that are not called known.
+    false_accept : float or None
+        The share of points of unseen classes that are called known.
+    calibrated : bool
+        Whether there were enough examples to measure the threshold.
+    """
+
+    false_reject: float | None = None
+    false_accept: float | None = None
+    calibrated: bool = False
+
+
+class Trial(NamedTuple):
+    """The cases of some examples. The first of them were also heard with their class hidden."""
+
+    codes: np.ndarray
+    known: np.ndarray
+    hidden: np.ndarray
+    angles: np.ndarray  # one for each hidden row
+
+
+def try_examples(
+    gallery: Gallery, probes: Probes, n_hidden: int, ballot: Ballot, slope: float, bursts: Bursts
+) -> Trial:
+    examples = probes.examples
+    near = holdout.without_themselves(gallery, probes, ballot.depth, bursts)
+    others = holdout.without_their_class(
+        gallery, near.points[:n_hidden], examples.codes[:n_hidden], ballot.depth
+    )
+    angles = holdout.angles_to_nearest(gallery, examples.vectors[:n_hidden], others.slots)
+    known, hidden = (hear(gallery, ballot, slope, *neighbours).cases for neighbours in (near, others))
+    return Trial(examples.codes, known, hidden, angles)
+
+
+def judged(cases: np.ndarray, rule: Rule) -> Ruling:
+    return rule_on(Hearing(cases, np.empty((len(cases), 0), EVIDENCE)), rule)
+
+
+def usual_rule(known: np.ndarray, hidden: np.ndarray, ballot: Ballot) -> Rule:
+    """A rule with the usual weights and no threshold, at the scale of these cases."""
+    merit = (
+        weighting.USUAL_MERIT * weighting.USUAL_SHARPNESS if ballot.vote == LOCAL else weighting.SUPPORT_ALONE
+    )
+    rule = Rule(merit, weighting.USUAL_NOVELTY, np.empty(0))
+    for cases, grain_share in (known[:, 0], 0.1), (hidden[:, 0], 0.02):
+        apart = cases[(cases["code"] != NONE) & (cases["rebuilt"] > 0)]
+        if len(apart):
+            log_size = np.log(apart["size"], dtype=float).mean()
+            slope = np.log(np.maximum(apart["centre"] / apart["rebuilt"], 1)).mean() / max(log_size, 1)
+            grain = grain_share * _median(apart["rebuilt"])
+            return rule._replace(grain=grain, slope=min(float(slope), 0.5), usual_size=math.exp(log_size))
+    return rule
+
+
+def fit_rule(trial: Trial, gallery: Gallery, ballot: Ballot, options: Options) -> tuple[Rule, Rates]:
+    """The rule that a trial supports, and its error rates there."""
+    has_kin = (gallery.sizes[trial.codes] > 1) & (trial.known["code"][:, 0] != NONE)
+    has_others = trial.hidden["code"][:, 0] != NONE
+    known, codes = trial.known[has_kin], trial.codes[has_kin]
+    rule = usual_rule(known, trial.hidden, ballot)
+    if len(known) >= _FEWEST_TO_FIT:
+        is_true = known["code"] == codes[:, None]
+        if options.vote in (None, "local"):  # a plain vote that the user asked for stays as in the textbook
+            traits = judged(known, rule).traits
+            merit = weighting.merit_weights(traits, known["code"] != NONE, is_true, rule.merit_weights)
+            rule = rule._replace(merit_weights=merit)
+        # A mislabelled example is no stranger when its label's class is hidden: its true class is still there.
+        mislabelled = np.zeros(len(has_kin), bool)
+        mislabelled[has_kin] = ~is_true.any(axis=1) & (known["support"].max(axis=1) > 0.5)
+        has_others &= ~mislabelled[: len(has_others)]
+    hidden = trial.hidden[has_others]
+    rule = _with_novelty(rule, known, codes, hidden, gallery.n_classes)
+    rule = _with_thresholds(rule, known, hidden, options)
+    rule = _with_ood_limits(rule, known, hidden, trial.angles[has_others], gallery, options)
+    false_reject, false_accept = (
+        float(np.mean((judged(cases, rule).summary["status"] == KNOWN) == wrong)) if len(cases) else None
+        for cases, wrong in ((known, False), (hidden, True))
+    )
+    return rule, Rates(false_reject, false_accept, rule.calibrated)
+
+
+def _with_novelty(
+    rule: Rule, known: np.ndarray, codes: np.ndarray, hidden: np.ndarray, n_classes: int
+) -> Rule:
+    if not len(known):
+        return rule
+    ruling = judged(known, rule)
+    right = ruling.signs[ruling.summary["candidate"] == codes]
+    if min(len(right), len(hidden)) >= _FEWEST_TO_FIT and n_classes > 2:
+        # Few classes are few kinds of stranger, and a small class changes much when one example is held out.
+        caution = 0.3 / n_classes + 1 / len(right) + 3 / rule.usual_size**2
+        weights = weighting.novelty_weights(right, judged(hidden, rule).signs, caution)
+        rule = rule._replace(novelty_weights=weights)
+    usual_novelty = _median(ruling.signs @ rule.novelty_weights)
+    return rule._replace(usual_rebuilt=_median(ruling.signs[:, REBUILT]), usual_novelty=usual_novelty)
+
+
+def _with_thresholds(rule: Rule, known: np.ndarray, hidden: np.ndarray, options: Options) -> Rule:
+    known_novelties, hidden_novelties = (np.sort(judged(c, rule).summary["novelty"]) for c in (known, hidden))
+    rule = rule._replace(known_novelties=known_novelties)
+    if options.threshold is not None:
+        return rule._replace(radius=_measured(options.threshold, options), calibrated=True)
+    if not len(known) + len(hidden):  # a lone example gives no scale, so only its copies are known
+        return rule._replace(threshold=math.log(rule.grain))
+    threshold, calibrated = thresholds.novelty_threshold(known_novelties, hidden_novelties, options)
+    return rule._replace(threshold=float(threshold), calibrated=calibrated)
+
+
+def _with_ood_limits(
+    rule: Rule, known: np.ndarray, hidden: np.ndarray, angles: np.ndarray, gallery: Gallery, options: Options
+) -> Rule:
+    if options.ood_threshold is not None:
+        return rule._replace(ood_radius=_measured(options.ood_threshold, options))
+    if not len(hidden):
+        spread = _median(known["centre"][:, 0]) if len(known) else 0
+        return rule._replace(ood_rebuilt=_LONE_CLASS_OOD * spread or math.inf)
+    by_distance, by_angle = (
+        thresholds.ood_limit(distances, gallery.width, gallery.n_classes)
+        for distances in (hidden["rebuilt"][:, 0], angles)
+    )
+    return rule._replace(ood_rebuilt=by_distance, ood_angle=by_angle)
+
+
+def _measured(distance: float, options: Options) -> float:
+    """A user's distance as the index measures it, rounded as the index rounds."""
+    return float(np.float32(min(Space(options.fixed_metric).measured(distance), 1e38)))
+
+
+def _median(values: np.ndarray) -> float:
+    return float(np.sort(values)[len(values) // 2])

@@ -1,0 +1,195 @@
+"""The way from a vector to a verdict: view, neighbours, cases, judgement."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from openknn import archive
+from openknn.jit import direct
+from openknn.recognition.gallery import Gallery
+from openknn.recognition.judge import N_SIGNS, N_TRAITS, Rule, judge, judge_direction
+from openknn.recognition.options import MAX_K, VOTES, Options
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, NOVEL, SUMMARY
+from openknn.recognition.view import GivenView, TunedView
+from openknn.recognition.vote import CASE, LOCAL, Ballot, make_cases
+from openknn.search.parallel import in_parallel
+
+_ALL_REMAIN = np.empty((0, 0), np.float32)
+_BATCH_NEIGHBOURS = 2**17  # handled at a time, which bounds the working memory
+_MOST_TIES = 4_096
+
+
+class Hearing(NamedTuple):
+    """The cases for a batch of queries, ready for any rule to judge."""
+
+    cases: np.ndarray
+    evidence: np.ndarray
+
+
+class Ruling(NamedTuple):
+    """What `judge` makes of a hearing."""
+
+    summary: np.ndarray
+    traits: np.ndarray
+    signs: np.ndarray
+
+
+def hear(
+    gallery: Gallery,
+    ballot: Ballot,
+    slope: float,
+    points: np.ndarray,
+    slots: np.ndarray,
+    distances: np.ndarray,
+    remains: np.ndarray = _ALL_REMAIN,
+    with_evidence: bool = False,
+) -> Hearing:
+    """Run `make_cases` on all cores."""
+    cases = np.zeros((len(points), ballot.n_cases), CASE)
+    evidence = np.empty((len(points), ballot.depth * with_evidence), EVIDENCE)
+    arrays, by_query = gallery.arrays, (points, slots, distances, remains, cases, evidence)
+
+    def work(start: int, stop: int) -> None:
+        make_cases(arrays, ballot, slope, *(array[start:stop] for array in by_query))
+
+    in_parallel(work, len(points), grain=200)
+    return Hearing(cases, evidence)
+
+
+def rule_on(hearing: Hearing, rule: Rule) -> Ruling:
+    ruling = _blank_ruling(*hearing.cases.shape)
+    judge(rule, hearing.cases, ruling.traits, ruling.signs, ruling.summary, hearing.evidence)
+    return ruling
+
+
+def _blank_ruling(n_queries: int, n_cases: int) -> Ruling:
+    traits = np.zeros((n_queries, n_cases, N_TRAITS + 1))
+    return Ruling(np.zeros(n_queries, SUMMARY), traits, np.zeros((n_queries, N_SIGNS)))
+
+
+class Decider:
+    """Gives verdicts by one ballot and one rule, on a gallery that may change between calls.
+
+    Both `one` and `many` take checked vectors of the gallery's dtype, and return a row of summary
+    and a row of evidence for each. `one` reuses its working memory, so calls must not overlap.
+    """
+
+    def __init__(self, gallery: Gallery, ballot: Ballot, rule: Rule) -> None:
+        self.gallery, self.ballot, self.rule = gallery, ballot, rule
+        self._slots = np.empty((1, ballot.depth), np.int64)
+        self._distances = np.empty((1, ballot.depth), np.float32)
+        self._found = self._slots[0], self._distances[0]
+        self._cases = np.zeros((1, ballot.n_cases), CASE)
+        summary, self._traits, self._signs = _blank_ruling(1, ballot.n_cases)
+        self._angle = np.empty(1)
+        point, evidence = np.empty((1, 1), np.float32), np.empty((1, 1), EVIDENCE)
+        neighbours = self._slots, self._distances, _ALL_REMAIN
+        self._make_cases = direct(
+            make_cases, gallery.arrays, ballot, 0.0, point, *neighbours, self._cases, evidence
+        )
+        self._judge = direct(judge, rule, self._cases, self._traits, self._signs, summary, evidence)
+
+    def state(self) -> archive.State:
+        gallery = self.gallery
+        return {
+            "width": gallery.width,
+            "view": gallery.view.state(),
+            "gallery": gallery.state(),
+            "ballot": list(self.ballot),
+            "rule": self.rule._asdict(),
+        }
+
+    @classmethod
+    def from_state(cls, state: archive.State, options: Options, n_codes: int) -> "Decider":
+        width, metric, ballot = state["width"], options.fixed_metric, Ballot(*map(int, state["ballot"]))
+        archive.checked(
+            state["gallery"]["examples"]["vectors"],
+            state["gallery"]["examples"]["vectors"].dtype,
+            None,
+            width,
+        )
+        if not (0 <= ballot.vote < len(VOTES) and 1 <= ballot.k <= MAX_K):
+            raise ValueError("its vote is unknown")
+        saved = state["view"]
+        view = (
+            TunedView.from_state(saved, width)
+            if metric is None
+            else GivenView.from_state(saved, width, metric)
+        )
+        gallery = Gallery.from_state(state["gallery"], view, n_codes, options.recall)
+        return cls(gallery, ballot, Rule.from_state(state["rule"]))
+
+    def one(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gallery, ballot, rule, slots, vectors = (
+            self.gallery,
+            self.ballot,
+            self.rule,
+            self._slots,
+            vector[None],
+        )
+        points = gallery.view.project(vectors)
+        count = gallery.index.nearest(points[0], *self._found)
+        if count < slots.shape[1]:
+            slots[0, count:] = NONE
+        elif ballot.vote != LOCAL and self._distances[0, -1] == self._distances[0, ballot.k - 1]:
+            return self.many(vectors)
+        summary, evidence = np.zeros(1, SUMMARY), np.empty(slots.shape, EVIDENCE)
+        self._make_cases(
+            gallery.arrays,
+            ballot,
+            rule.slope,
+            points,
+            slots,
+            self._distances,
+            _ALL_REMAIN,
+            self._cases,
+            evidence,
+        )
+        self._judge(rule, self._cases, self._traits, self._signs, summary, evidence)
+        if summary[0]["status"] == NOVEL:
+            judge_direction(
+                gallery.index.columns["vectors"], vectors, slots, rule.ood_angle, summary, self._angle
+            )
+        return summary, gallery.view.reported(evidence)
+
+    def many(self, vectors: np.ndarray, distinct: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """With `distinct`, no two rows are known as the same class."""
+        summary, evidence = (
+            np.empty(len(vectors), SUMMARY),
+            np.empty((len(vectors), self.ballot.depth), EVIDENCE),
+        )
+        step = max(len(vectors), 1) if distinct else _BATCH_NEIGHBOURS // self.ballot.depth
+        for start in range(0, len(vectors), step):
+            rows = slice(start, start + step)
+            hearing, slots = self._hear(self.gallery.view.project(vectors[rows]))
+            summary[rows] = rule_on(hearing, self.rule).summary
+            while distinct and _withdraw_rival_claims(hearing.cases, summary):
+                summary[rows] = rule_on(hearing, self.rule).summary
+            stored, angles = self.gallery.index.columns["vectors"], np.empty(len(slots))
+            judge_direction(stored, vectors[rows], slots, self.rule.ood_angle, summary[rows], angles)
+            evidence[rows] = hearing.evidence
+        return summary, self.gallery.view.reported(evidence)
+
+    def _hear(self, points: np.ndarray, depth: int | None = None) -> tuple[Hearing, np.ndarray]:
+        gallery, ballot, depth = self.gallery, self.ballot, depth or self.ballot.depth
+        if not len(gallery):
+            slots, distances = np.full((len(points), 1), NONE), np.zeros((len(points), 1), np.float32)
+        else:
+            slots, distances = gallery.index.nearest_many(points, depth)
+        hearing = hear(gallery, ballot, self.rule.slope, points, slots, distances, with_evidence=True)
+        if ballot.vote != LOCAL and depth < min(len(gallery), _MOST_TIES):
+            tied = np.flatnonzero(distances[:, -1] == distances[:, ballot.k - 1])
+            for start in range(0, len(tied), 256):
+                rows = tied[start : start + 256]
+                hearing.cases[rows], hearing.evidence[rows] = self._hear(points[rows], 8 * depth)[0]
+        return hearing, slots
+
+
+def _withdraw_rival_claims(cases: np.ndarray, summary: np.ndarray) -> bool:
+    """Where rows are known as one class, leave it to the least novel. Say whether any row lost one."""
+    claims = np.flatnonzero(summary["status"] == KNOWN)
+    claims = claims[np.argsort(summary["novelty"][claims], kind="stable")]
+    losers = np.delete(claims, np.unique(summary["candidate"][claims], return_index=True)[1])
+    rows, lost = np.nonzero(cases["code"][losers] == summary["candidate"][losers, None])
+    cases["code"][losers[rows], lost] = NONE
+    return len(losers) > 0

@@ -1,0 +1,208 @@
+"""The stored examples: their vectors, the index of their points, and each class's totals."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from openknn import archive
+from openknn.checks import as_matrix
+from openknn.errors import NotFoundError
+from openknn.jit import kernel
+from openknn.recognition.view import View
+from openknn.search.index import Index
+
+# Where a point came from: a user's example, the model's own labelling, or several points merged.
+TAUGHT, INFERRED, MERGED = range(3)
+
+
+def denial(code: Any) -> Any:
+    """The code of "not this class", which is negative. It is its own inverse."""
+    return -2 - code
+
+
+class Examples(NamedTuple):
+    """Some points, a row each, with their vectors as the user gave them."""
+
+    ids: np.ndarray
+    vectors: np.ndarray
+    codes: np.ndarray
+    weights: np.ndarray
+    sources: np.ndarray
+
+    def take(self, rows: Any) -> "Examples":
+        return Examples(*(column[rows] for column in self))
+
+    @classmethod
+    def taught(cls, ids: np.ndarray, vectors: np.ndarray, codes: Any, weights: Any) -> "Examples":
+        columns = (
+            np.full(len(ids), values, dtype)
+            for values, dtype in zip((codes, weights, TAUGHT), _COLUMNS.values(), strict=True)
+        )
+        return cls(ids, vectors, *columns)
+
+    @classmethod
+    def from_state(cls, state: archive.State, n_codes: int) -> "Examples":
+        ids = archive.checked(state["ids"], "i8", None)
+        vectors = archive.checked(
+            state["vectors"], "f4" if state["vectors"].itemsize == 4 else "f8", len(ids), None
+        )
+        codes, weights, sources = (
+            archive.checked(state[name], dtype, len(ids)) for name, dtype in _COLUMNS.items()
+        )
+        as_matrix(vectors, None)
+        named = np.maximum(codes, denial(codes))
+        if not ((ids >= 0) & (named >= 0) & (named < n_codes) & (weights > 0) & (weights < np.inf)).all():
+            raise ValueError("an id, a class or a weight is out of range")
+        return cls(ids, vectors, codes, weights, sources)
+
+
+_COLUMNS = {"codes": np.int32, "weights": np.float32, "sources": np.uint8}
+
+
+class Arrays(NamedTuple):
+    """What kernels read: four arrays by slot, then three by class code."""
+
+    points: np.ndarray
+    ids: np.ndarray
+    codes: np.ndarray
+    weights: np.ndarray
+    sums: np.ndarray  # of each class's points, weighted
+    masses: np.ndarray  # of its weights
+    sizes: np.ndarray
+
+
+class Gallery:
+    """Examples and denials under their ids, in the slots from 0 to `len(gallery)`.
+
+    The vectors are kept beside the points, so that another view can be taken without loss.
+    Slots change at any removal.
+    """
+
+    def __init__(self, view: View, examples: Examples, recall: float = 1.0) -> None:
+        self.view = view
+        self.width, self.dtype = examples.vectors.shape[1], examples.vectors.dtype
+        columns = {name: (dtype, ()) for name, dtype in _COLUMNS.items()}
+        columns["vectors"] = (self.dtype, (self.width,))
+        self.index = Index(view.out_width, view.distance, recall, columns=columns)
+        self.sums, self.masses, self.sizes = np.zeros((0, view.out_width)), np.zeros(0), np.zeros(0, np.int64)
+        self._arrays: Arrays | None = None
+        self.add_many(examples, view.project(examples.vectors))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def column(self, name: str) -> np.ndarray:
+        """One of the fields of `Examples`, by slot. Do not keep it across a change."""
+        return (self.index.ids if name == "ids" else self.index.columns[name])[: len(self)]
+
+    def examples(self, slots: Any) -> Examples:
+        """A copy of the points in an array of slots."""
+        return Examples(*(self.column(name)[slots] for name in Examples._fields))
+
+    def everything(self) -> Examples:
+        return self.examples(np.arange(len(self)))
+
+    def slots_of_class(self, code: int) -> np.ndarray:
+        return np.flatnonzero(self.column("codes") == code)
+
+    def find(self, id: Any) -> int:
+        """The slot of an id that must be here."""
+        is_id = isinstance(id, int | np.integer) and not isinstance(id, bool) and 0 <= id < 2**63
+        if not is_id or (slot := self.index.slot_of(int(id))) < 0:
+            raise NotFoundError(f"no stored point has id {id!r}; use an id that `learn` returned")
+        return slot
+
+    @property
+    def n_classes(self) -> int:
+        return int(np.count_nonzero(self.sizes))
+
+    @property
+    def arrays(self) -> Arrays:
+        if self._arrays is None:
+            index, columns = self.index, self.index.columns
+            by_slot = index.points, index.ids, columns["codes"], columns["weights"]
+            self._arrays = Arrays(*by_slot, self.sums, self.masses, self.sizes)
+        return self._arrays
+
+    def add(
+        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, source: int = TAUGHT
+    ) -> None:
+        """Store a vector and its point, which is `view.project` of it."""
+        if code >= len(self.sizes):
+            self._make_room(code)
+        if len(self.index) == len(self.index.ids):
+            self._arrays = None  # the index is about to move its arrays
+        slot, columns = self.index.add(point, id), self.index.columns
+        columns["vectors"][slot], columns["codes"][slot], columns["weights"][slot] = vector, code, weight
+        if source != TAUGHT:
+            columns["sources"][slot] = source
+        _count(self.arrays, slot, slot + 1, 1)
+
+    def add_many(self, examples: Examples, points: np.ndarray) -> None:
+        self._make_room(int(np.maximum(examples.codes, denial(examples.codes)).max(initial=0)))
+        self._arrays, start = None, len(self)
+        self.index.add_many(points, examples.ids)
+        for name, column in self.index.columns.items():
+            column[start : len(self)] = getattr(examples, name)
+        _count(self.arrays, start, len(self), 1)
+
+    def remove(self, id: int) -> None:
+        slot = self.find(id)
+        _count(self.arrays, slot, slot + 1, -1)
+        self._arrays = None
+        self.index.remove(id)
+
+    def remove_many(self, ids: np.ndarray) -> None:
+        for id in ids.tolist():
+            self.remove(id)
+
+    def recode(self, slot: int, code: int) -> None:
+        """Move a point to another class."""
+        self._make_room(code)
+        _count(self.arrays, slot, slot + 1, -1)
+        self.arrays.codes[slot] = code
+        _count(self.arrays, slot, slot + 1, 1)
+
+    def state(self) -> archive.State:
+        # The sums could be made again, but not to the last bit, and a restored model must answer the same.
+        totals = {"sums": self.sums.copy(), "masses": self.masses.copy()}
+        return {"examples": self.everything()._asdict(), **totals}
+
+    @classmethod
+    def from_state(cls, state: archive.State, view: View, n_codes: int, recall: float) -> "Gallery":
+        gallery = cls(view, Examples.from_state(state["examples"], n_codes), recall)
+        rows, codes = len(state["masses"]), gallery.column("codes")
+        if np.maximum(codes, denial(codes)).max(initial=0) >= rows:
+            raise ValueError("a class has no totals")
+        gallery.sums = archive.checked(state["sums"], "f8", rows, view.out_width).copy()
+        gallery.masses = archive.checked(state["masses"], "f8", rows).copy()
+        gallery.sizes, gallery._arrays = _padded(gallery.sizes[:rows], rows), None
+        return gallery
+
+    def _make_room(self, code: int) -> None:
+        if code >= len(self.sizes):
+            rows = code + 1 + len(self.sizes) // 4
+            self.sums, self.masses, self.sizes = (
+                _padded(a, rows) for a in (self.sums, self.masses, self.sizes)
+            )
+            self._arrays = None
+
+
+def _padded(array: np.ndarray, rows: int) -> np.ndarray:
+    longer = np.zeros((rows, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+@kernel(allocates=False)
+def _count(gallery: Arrays, start: int, stop: int, sign: int) -> None:
+    """Put the points in a range of slots into their classes' totals, or take them out."""
+    for slot in range(start, stop):
+        code, weight = gallery.codes[slot], sign * np.float64(gallery.weights[slot])
+        if code >= 0:
+            gallery.sizes[code] += sign
+            stays = gallery.sizes[code] > 0  # an empty class keeps no trace, not even rounding errors
+            gallery.masses[code] = (gallery.masses[code] + weight) * stays
+            sums, point = gallery.sums[code], gallery.points[slot]
+            for j in range(np.uint64(len(point))):
+                sums[j] = (sums[j] + weight * point[j]) * stays

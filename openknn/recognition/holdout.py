@@ -1,0 +1,115 @@
+"""Hear stored examples as if they were new: without themselves, or without their whole class."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from openknn.jit import kernel
+from openknn.recognition.decider import Hearing, hear
+from openknn.recognition.gallery import Arrays, Gallery
+from openknn.recognition.judge import judge_direction
+from openknn.recognition.sample import Probes
+from openknn.recognition.verdict import NONE, NOVEL, SUMMARY
+from openknn.recognition.vote import Ballot
+
+_JUMP = 2.5  # near-copies are at least this many times nearer than the rest of their class
+_SCOUTS, _SCOUT_DEPTH = 12, 256
+
+
+class Bursts(NamedTuple):
+    """How examples come in runs of near-copies, such as video frames, which would vouch for each other."""
+
+    window: int = 0  # examples of one class whose ids are this close belong together
+    length: int = 0  # how many neighbours that usually takes away
+
+
+class Neighbourhood(NamedTuple):
+    """The last four arguments of `decider.hear`."""
+
+    points: np.ndarray
+    slots: np.ndarray
+    distances: np.ndarray
+    remains: np.ndarray
+
+
+def without_themselves(gallery: Gallery, probes: Probes, depth: int, bursts: Bursts) -> Neighbourhood:
+    """Each example's neighbours, apart from itself and its near-copies."""
+    examples = probes.examples
+    points = gallery.view.project(examples.vectors)
+    slots, distances = gallery.index.nearest_many(points, depth + 1 + bursts.length)
+    remains = np.empty(slots.shape, np.float32)
+    own = examples.ids, examples.codes, examples.weights, probes.hosts
+    _leave_out(gallery.arrays, *own, bursts.window, slots, distances, remains)
+    return Neighbourhood(points, slots, distances, remains)
+
+
+def without_their_class(gallery: Gallery, points: np.ndarray, codes: np.ndarray, depth: int) -> Neighbourhood:
+    """Each point's neighbours among the other classes: what it would find if its class were new."""
+    slots, distances = gallery.index.nearest_many(points, depth, skip=("codes", codes))
+    return Neighbourhood(points, slots, distances, np.empty((0, 0), np.float32))
+
+
+def hear_held_out(gallery: Gallery, probes: Probes, ballot: Ballot, slope: float, bursts: Bursts) -> Hearing:
+    return hear(gallery, ballot, slope, *without_themselves(gallery, probes, ballot.depth, bursts))
+
+
+def angles_to_nearest(gallery: Gallery, vectors: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """What `judge_direction` would measure for each vector, if it were novel."""
+    summary, angles = np.zeros(len(vectors), SUMMARY), np.zeros(len(vectors))
+    summary["status"] = NOVEL
+    judge_direction(gallery.index.columns["vectors"], vectors, slots, np.inf, summary, angles)
+    return angles
+
+
+def find_bursts(gallery: Gallery, probes: Probes) -> Bursts:
+    """Look deep around a few examples, to see how many of their neighbours are near-copies."""
+    scouts = probes.take(slice(_SCOUTS))
+    if len(gallery) < 2 * _SCOUTS or len(scouts.hosts) < _SCOUTS:
+        return Bursts(0, len(gallery) if len(gallery) < 2 * _SCOUTS else 0)
+    _, slots, _, remains = without_themselves(gallery, scouts, _SCOUT_DEPTH, Bursts())
+    gaps = np.abs(gallery.arrays.ids[slots] - scouts.examples.ids[:, None])
+    kin = (gallery.arrays.codes[slots] == scouts.examples.codes[:, None]) & (gaps > 0) & (slots != NONE)
+    rows = np.arange(_SCOUTS)
+    nearest, farthest = (
+        np.sort(gaps[rows, column] * kin.any(axis=1))[_SCOUTS // 2]
+        for column in (kin.argmax(axis=1), -1 - kin[:, ::-1].argmax(axis=1))
+    )
+    # Where near neighbours arrived much closer together than far ones, the class drifts like a video.
+    window = int(farthest // 2) if 0 < 10 * nearest < farthest else 0
+    copies = np.count_nonzero(kin & ((remains == 0) | (gaps <= window)), axis=1)
+    return Bursts(window, 2 * int(np.sort(copies)[-2]))
+
+
+@kernel(allocates=False)
+def _leave_out(
+    gallery: Arrays,
+    ids: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    hosts: np.ndarray,
+    window: int,
+    slots: np.ndarray,
+    distances: np.ndarray,
+    remains: np.ndarray,
+) -> None:
+    for i in range(len(ids)):
+        n_kin, last_kin, last_copy, only_kin = 0, NONE, NONE, True
+        for j in range(slots.shape[1]):
+            slot, remains[i, j] = slots[i, j], 1
+            if slot == NONE or gallery.codes[slot] != codes[i]:
+                only_kin = False
+            elif gallery.ids[slot] == hosts[i]:
+                rest = 1 - weights[i] / gallery.weights[slot]
+                remains[i, j] = rest if rest > 1e-3 else 0
+            else:
+                if abs(gallery.ids[slot] - ids[i]) <= window:
+                    remains[i, j] = 0
+                # A jump among a class's few clusters is no burst, unless they are each other's neighbours.
+                fewest_bursts = 2 if only_kin else 4
+                is_jump = n_kin > 0 and distances[i, j] > _JUMP * distances[i, last_kin]
+                if is_jump and fewest_bursts * (n_kin + 1) <= gallery.sizes[codes[i]]:
+                    last_copy = last_kin
+                n_kin, last_kin = n_kin + 1, j
+        for j in range(last_copy + 1):
+            if gallery.codes[slots[i, j]] == codes[i]:
+                remains[i, j] = 0

@@ -1,0 +1,125 @@
+"""A Recognizer's options, checked once."""
+
+import math
+import numbers
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from openknn import archive
+from openknn import metric as metrics
+from openknn.errors import InputError
+from openknn.search.space import Space
+
+VOTES = ("local", "uniform", "distance", "kernel")
+MAX_K = 1_024
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    """What the user chose. None leaves the choice to the data. `Recognizer` describes each."""
+
+    false_reject: float | None = None
+    false_accept: float | None = None
+    threshold: float | None = None
+    ood_threshold: float | None = None
+    k: int | None = None
+    vote: str | None = None
+    metric: Any = None
+    max_points: int | None = None
+    recall: float = 1.0
+    auto_enroll: bool = False
+    drift: bool = False
+    seed: int = 0
+
+    @classmethod
+    def checked(cls, **given: Any) -> "Options":
+        """Options of plain types, or an error that names the one at fault."""
+        for name, value in given.items():
+            if value is not None or name == "recall":
+                given[name] = _CHECKS[name](name, value)
+        options = cls(**given)
+        rules = [
+            name for name in ("false_reject", "false_accept", "threshold") if given.get(name) is not None
+        ]
+        if len(rules) > 1:
+            raise InputError(f"{' and '.join(rules)} each set the threshold; give only one of them")
+        if options.ood_threshold is not None and options.ood_threshold < (options.threshold or 0):
+            raise InputError(
+                f"ood_threshold={options.ood_threshold:g} is below threshold={options.threshold:g}; raise it"
+            )
+        return options
+
+    def state(self) -> archive.State:
+        metric = self.metric
+        is_own = type(metric).__name__ in metrics.__all__ and hasattr(metric, "state")
+        saved = {"kind": type(metric).__name__, "state": metric.state()} if is_own else metric
+        return msgspec.structs.asdict(self) | {"metric": saved}
+
+    @classmethod
+    def from_state(cls, state: archive.State) -> "Options":
+        metric = state["metric"]
+        if isinstance(metric, dict) and metric["kind"] in metrics.__all__:
+            metric = getattr(metrics, metric["kind"]).from_state(metric["state"])
+        return cls.checked(**state | {"metric": metric})
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        usual = Options()
+        return {
+            name: value
+            for name, value in msgspec.structs.asdict(self).items()
+            if value != getattr(usual, name)
+        }
+
+    @property
+    def fixed_metric(self) -> Any:
+        """The metric that tuning must leave alone, if any. A plain distance needs a fixed unit."""
+        has_distance = self.threshold is not None or self.ood_threshold is not None
+        return "euclidean" if self.metric is None and has_distance else self.metric
+
+
+def _number(kind: type, fits: Any, wanted: str) -> Any:
+    def check(name: str, value: Any) -> Any:
+        family = numbers.Integral if kind is int else numbers.Real
+        if isinstance(value, bool) or not isinstance(value, family) or not fits(value):
+            raise InputError(f"{name} must be {wanted}; got {value!r}")
+        return kind(value)
+
+    return check
+
+
+def _switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False; got {value!r}")
+    return bool(value)
+
+
+def _vote(name: str, value: Any) -> str:
+    if not isinstance(value, str) or value.lower() not in VOTES:
+        raise InputError(f"unknown {name} {value!r}; choose from {', '.join(VOTES)}")
+    return value.lower()
+
+
+def _metric(name: str, value: Any) -> Any:
+    space = Space(value)
+    return space.name if isinstance(value, str) else value
+
+
+_rate = _number(float, lambda rate: 0 < rate < 1, "a share between 0 and 1, such as 0.05")
+_distance = _number(float, lambda distance: 0 <= distance <= math.inf, "a distance of zero or more")
+_CHECKS = {
+    "false_reject": _rate,
+    "false_accept": _rate,
+    "threshold": _distance,
+    "ood_threshold": _distance,
+    "k": _number(int, lambda k: 1 <= k <= MAX_K, f"a whole number from 1 to {MAX_K:,}"),
+    "vote": _vote,
+    "metric": _metric,
+    "max_points": _number(int, lambda count: 1 <= count < 2**63, "a whole number of 1 or more"),
+    "recall": _number(float, lambda recall: 0 < recall <= 1, "above 0 and at most 1, such as 0.95"),
+    "auto_enroll": _switch,
+    "drift": _switch,
+    "seed": _number(int, lambda seed: 0 <= seed < 2**63, "a whole number of 0 or more"),
+}

@@ -1,0 +1,91 @@
+"""Where to draw the lines, given the novelties of held-out examples and of examples whose class is hidden."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from openknn.recognition.options import Options
+
+_USUAL_RATE = 0.05  # false rejections with one class; false accepts while there are few scores
+_MOST_FALSE_ACCEPTS = 0.10
+_TINY = 50  # with no more scores than this, two rates cannot be told apart well enough to balance them
+_PRIOR_SPREAD, _PRIOR_WEIGHT = 0.2, 3  # novelty is the log of a distance, so this holds in any unit
+_WIDEST_OOD_MARGIN = math.log(4)
+
+
+def novelty_threshold(known: np.ndarray, hidden: np.ndarray, options: Options) -> tuple[float, bool]:
+    """The highest novelty that is still known, and whether the scores sufficed to measure it.
+
+    Both arrays are sorted, and one of them may be empty.
+
+    Examples
+    --------
+    >>> novelty_threshold(np.arange(99.0), np.empty(0), Options(false_reject=0.1))
+    (89.0, True)
+    """
+    if options.false_reject and _suffice(known, options.false_reject):
+        return _upper(known, options.false_reject), True
+    if not len(known):
+        return _lower(hidden, min(options.false_accept or 1, _USUAL_RATE / 2)), False
+    if not len(hidden):
+        plenty = len(known) > _TINY and not (options.false_reject or options.false_accept)
+        return _upper(known, options.false_reject or _USUAL_RATE), plenty
+    if options.false_reject:
+        return min(_upper(known, options.false_reject), _lower(hidden, _USUAL_RATE)), False
+
+    # Known classes may lie far apart, yet the next stranger need not: stay close to the known scores.
+    edge = max(known[int(0.98 * len(known))] + 1.5 * _spread(known), known.mean() + 3 * _spread(known))
+    if options.false_accept:
+        return min(_lower(hidden, options.false_accept), edge), _suffice(hidden, options.false_accept)
+    plenty = len(known) > _TINY
+    most = _lower(hidden, _MOST_FALSE_ACCEPTS if plenty else _USUAL_RATE)
+    return min(_equal_rates(known, hidden, plenty), most, edge), plenty
+
+
+def ood_limit(distances: np.ndarray, width: int, n_classes: int) -> float:
+    """The distance beyond which a point is farther from all classes than they are from each other.
+
+    Few classes say little about how far the next may lie, and the less so the fewer the dimensions:
+    the log of the distance between two random points varies by 1 / sqrt(2 width).
+    """
+    ordered = np.sort(distances)
+    margin = min(3 * (1 + 2 / n_classes) / math.sqrt(2 * width), _WIDEST_OOD_MARGIN)
+    return (
+        float(max(ordered[int(0.97 * len(ordered))], ordered[len(ordered) // 2] * math.exp(margin)))
+        or math.inf
+    )
+
+
+def _suffice(scores: np.ndarray, rate: float) -> bool:
+    return (len(scores) + 1) * rate >= 1
+
+
+def _spread(scores: np.ndarray) -> float:
+    """How far a new score may lie from the mean of these."""
+    squares = scores.var() * len(scores) + _PRIOR_WEIGHT * _PRIOR_SPREAD**2
+    return math.sqrt(squares / (len(scores) - 1 + _PRIOR_WEIGHT) * (1 + 1 / len(scores)))
+
+
+def _upper(scores: np.ndarray, rate: float) -> float:
+    """What a new score exceeds at this rate: by rank if there are enough, and else by a normal curve."""
+    if _suffice(scores, rate):
+        return float(scores[max(len(scores) - int((len(scores) + 1) * rate + 1e-9), 0)])
+    normal = float(scores.mean()) - NormalDist().inv_cdf(rate) * _spread(scores)
+    return max(normal, float(scores[-1])) if len(scores) > _TINY else normal
+
+
+def _lower(scores: np.ndarray, rate: float) -> float:
+    return -_upper(-scores[::-1], rate)
+
+
+def _equal_rates(known: np.ndarray, hidden: np.ndarray, by_rank: bool) -> float:
+    if by_rank and known[-1] >= hidden[0]:
+        rejected = 1 - np.arange(1, len(known) + 1) / len(known)
+        accepted = np.searchsorted(hidden, known, "right") / len(hidden)
+        crossing = int(np.argmax(accepted >= rejected))
+        # The rates may meet in a gap between two known scores, where only the accepted ones change.
+        in_gap = hidden[min(int(rejected[crossing - 1] * len(hidden)), len(hidden) - 1)]
+        return float(min(known[crossing], in_gap) if crossing else known[0])
+    low, high = (known[-1], hidden[0]) if by_rank else (known.mean(), hidden.mean())
+    return float(low + (high - low) * _spread(known) / (_spread(known) + _spread(hidden)))

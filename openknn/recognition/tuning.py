@@ -1,0 +1,190 @@
+"""Choose the view and the ballot by validation that hides whole classes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from openknn.recognition import holdout
+from openknn.recognition.calibration import judged, usual_rule
+from openknn.recognition.decider import hear
+from openknn.recognition.gallery import Examples, Gallery
+from openknn.recognition.options import VOTES, Options
+from openknn.recognition.sample import Probes, Sample
+from openknn.recognition.view import GivenView, TunedView, View
+from openknn.recognition.view_fitting import Features
+from openknn.recognition.vote import DISTANCE, LOCAL, Ballot
+
+_POINTS, _QUERIES, _CLASSES = 2_000, 400, 200  # the most that a validation uses, which bounds its cost
+_FEWEST_QUERIES = 12
+_CURVE = (1, 3, 5, 8, 12, 20, 32, 48)
+
+
+class Setting(msgspec.Struct, frozen=True):
+    """A view, a vote and a K, with their open-set error in validation, if there was one.
+
+    The error is the chance that a known point is misnamed, or scored stranger than an unseen one.
+    """
+
+    view: str
+    vote: str
+    k: int
+    error: float | None = None
+
+
+class Tuning(msgspec.Struct, frozen=True):
+    """What `Recognizer.tune` chose, all that it tried, and the error at each K for the chosen view and vote."""
+
+    chosen: Setting
+    tried: list[Setting]
+    curve: list[tuple[int, float]]
+
+
+class Choice(NamedTuple):
+    view: View
+    ballot: Ballot
+    spent: np.ndarray  # ids of examples that the view was fitted to so closely that they cannot calibrate it
+    report: Tuning
+
+
+class _Outcome(NamedTuple):
+    """How each query fared under one setting."""
+
+    view: View
+    ballot: Ballot
+    right: np.ndarray
+    known: np.ndarray
+    hidden: np.ndarray
+
+    def losses(self, count: int) -> np.ndarray:
+        """Each of the first queries' part in the open-set error, as a known point and as a stranger."""
+        known, hidden = np.where(self.right, self.known, np.inf)[:count], self.hidden[:count]
+        as_known = np.searchsorted(np.sort(hidden), known, "right") / count
+        as_stranger = 1 - np.searchsorted(np.sort(known), hidden) / count
+        return as_known + as_stranger - as_stranger.mean()
+
+    def beats(self, other: "_Outcome") -> bool:
+        """Whether it is better by more than chance explains, on the queries that both have seen."""
+        count = min(len(self.right), len(other.right))
+        gains = other.losses(count) - self.losses(count)
+        return gains.mean() > gains.std() / np.sqrt(count) + 0.001
+
+    @property
+    def setting(self) -> Setting:
+        error = float(self.losses(len(self.right)).mean())
+        return Setting(self.view.name, VOTES[self.ballot.vote], self.ballot.k, error)
+
+
+class _Validation:
+    """Tries settings on one sample of examples, and keeps the best."""
+
+    def __init__(self, examples: Examples, queries: Examples, depth: int) -> None:
+        self._examples, self._queries, self._depth = examples, Probes(queries, queries.ids), depth
+        self._bursts: holdout.Bursts | None = None
+        self.outcomes: list[_Outcome] = []
+
+    def try_view(self, view: View, ballot: Ballot, n_queries: int = _QUERIES) -> None:
+        gallery, queries = Gallery(view, self._examples), self._queries.take(slice(n_queries))
+        self._bursts = self._bursts or holdout.find_bursts(gallery, queries)
+        near = holdout.without_themselves(gallery, queries, self._depth, self._bursts)
+        others = holdout.without_their_class(gallery, near.points, queries.examples.codes, self._depth)
+        if self._enter(gallery, ballot, near, others):
+            self._heard = gallery, near, others
+
+    def try_ballot(self, ballot: Ballot) -> None:
+        """Try another ballot under the best view."""
+        gallery, near, others = self._heard
+        self._enter(gallery, ballot, near, others)
+
+    def _enter(self, gallery: Gallery, ballot: Ballot, *neighbourhoods: holdout.Neighbourhood) -> bool:
+        cases = [hear(gallery, ballot, 0.0, *neighbours).cases for neighbours in neighbourhoods]
+        rule = usual_rule(cases[0], cases[1], ballot)
+        known, hidden = (judged(each, rule).summary for each in cases)
+        right = known["candidate"] == self._queries.examples.codes[: len(known)]
+        outcome = _Outcome(gallery.view, ballot, right, known["novelty"], hidden["novelty"])
+        self.outcomes.append(outcome)
+        is_best = len(self.outcomes) == 1 or outcome.beats(self.best)
+        if is_best:
+            self.best: _Outcome = outcome
+        return is_best
+
+
+def usual_ballot(options: Options) -> Ballot:
+    """The local vote mixes points, which makes sense only where distance is Euclidean."""
+    mixes = options.metric not in ("manhattan", "hamming", "jaccard")
+    vote = VOTES.index(options.vote) if options.vote else LOCAL if mixes else DISTANCE
+    return Ballot(vote, options.k or (Ballot().k if vote == LOCAL else 5))
+
+
+def usual_view(examples: Examples, options: Options) -> View:
+    if options.fixed_metric is None:
+        return Features(examples).usual_view()
+    return GivenView(options.fixed_metric, examples.vectors)
+
+
+def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -> Choice | None:
+    """The best setting that the options leave open, or None if there is no example to go by.
+
+    `thorough` tries every vote at every K, and not only the likeliest rivals.
+    """
+    examples = sample.draw(gallery, _POINTS, _some_classes(gallery, sample)).examples
+    if not len(examples.ids):
+        return None
+    sizes = np.bincount(examples.codes)
+    queries = np.flatnonzero(sizes[examples.codes] > 1)[:_QUERIES]
+    features = Features(examples) if options.fixed_metric is None else None
+    view, ballot = features.usual_view() if features else usual_view(examples, options), usual_ballot(options)
+    rivals, spent = list(_rival_ballots(options, thorough)), np.empty(0, np.int64)
+    if len(queries) < _FEWEST_QUERIES or np.count_nonzero(sizes) < 2 or not (features or rivals or thorough):
+        return Choice(view, ballot, spent, Tuning(Setting(view.name, VOTES[ballot.vote], ballot.k), [], []))
+
+    validation = _Validation(examples, examples.take(queries), max(each.depth for each in [ballot, *rivals]))
+    validation.try_view(view, ballot)
+    if features:
+        for other in features.other_views():
+            if other.name != view.name:
+                validation.try_view(other, ballot)
+        spent = _try_fitted_views(validation, examples, queries)
+    for rival in rivals:
+        validation.try_ballot(rival)
+    best, tried = validation.best, [outcome.setting for outcome in validation.outcomes]
+    curve = {
+        each.k: each.error for each in tried if (each.view, each.vote) == (best.view.name, best.setting.vote)
+    }
+    return Choice(best.view, best.ballot, spent, Tuning(best.setting, tried, sorted(curve.items())))  # type: ignore[arg-type]
+
+
+def _try_fitted_views(validation: _Validation, examples: Examples, queries: np.ndarray) -> np.ndarray:
+    """Try the views that could overfit: fit them to one half, and query with the other. Return the spent ids."""
+    half = len(examples.ids) // 2
+    n_queries, before = int(np.count_nonzero(queries < half)), validation.best
+    if n_queries >= 2 * _FEWEST_QUERIES:
+        features = Features(examples.take(slice(half, None)))
+        if selective := features.selective():
+            validation.try_view(selective, before.ballot, n_queries)
+        assert isinstance(validation.best.view, TunedView)
+        validation.try_view(features.whitened(validation.best.view), before.ballot, n_queries)
+    return examples.ids[half : half if validation.best is before else None].copy()
+
+
+def _rival_ballots(options: Options, thorough: bool) -> Iterator[Ballot]:
+    usual = usual_ballot(options)
+    likeliest = [Ballot(LOCAL, 12), Ballot(DISTANCE, 5)] if usual.vote == LOCAL else []
+    everything = [Ballot(vote, k) for vote in range(len(VOTES)) for k in _CURVE]
+    if not thorough and usual.vote != LOCAL:
+        likeliest = [Ballot(usual.vote, k) for k in (1, 12, 32)]
+    seen = {usual}
+    for vote, k in everything if thorough else likeliest:
+        ballot = Ballot(usual.vote if options.vote else vote, options.k or k)
+        if ballot not in seen:
+            seen.add(ballot)
+            yield ballot
+
+
+def _some_classes(gallery: Gallery, sample: Sample) -> np.ndarray | None:
+    """Of very many classes, mark a few, so that a sample still holds several examples of each."""
+    if gallery.n_classes <= _CLASSES:
+        return None
+    priorities = sample.priority(np.arange(len(gallery.sizes))) + (gallery.sizes < 2) + (gallery.sizes < 1)
+    return priorities <= np.partition(priorities, _CLASSES)[_CLASSES - 1]

@@ -1,0 +1,168 @@
+"""When to tune and to calibrate. Counts decide, never the clock, so the same calls give the same model."""
+
+import msgspec
+import numpy as np
+
+from openknn import archive
+from openknn.recognition import holdout, tuning
+from openknn.recognition.calibration import Rates, Trial, fit_rule, try_examples
+from openknn.recognition.decider import Decider
+from openknn.recognition.gallery import Examples, Gallery
+from openknn.recognition.judge import Rule
+from openknn.recognition.options import Options
+from openknn.recognition.sample import Sample
+from openknn.recognition.tuning import Tuning
+from openknn.recognition.vote import CASE
+from openknn.recognition.weighting import SUPPORT_ALONE, USUAL_NOVELTY
+
+_SAMPLE, _LARGEST_SAMPLE = 1_000, 20_000
+_HIDDEN_SHARE = 0.5  # of the sample is also heard as strangers, unless the user set their rate
+
+# What one call may spend, for each `_ROWS_A_CALL` rows that it brought: some tens of milliseconds each.
+_SEARCH_WORK = 1.5e10  # stored values that queries pass over
+_REBUILD_WORK = 8e6  # stored values taken into a new view
+_ROWS_A_CALL = 256
+_POINT_OVERHEAD = 64  # what a point costs beside its values, in values
+
+
+class _Counts(msgspec.Struct):
+    changes: int = 0  # ever made to the gallery
+    due: int = 0  # the number of changes at which to calibrate
+    size_calibrated: int = 0
+    classes_calibrated: int = 0
+    changes_tuned: int = 0
+    classes_tuned: int = 0
+
+
+class Upkeep:
+    """Keeps a decider's view, ballot and rule in step with its gallery. Each method returns the decider to use.
+
+    On a large gallery, a calibration is spread over several calls, so that none of them stalls.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.sample, self.rates = options, Sample(options.seed), Rates()
+        self._counts = _Counts()
+        self._spent = np.empty(0, np.int64)
+        self._trials: list[Trial] = []  # of the calibration under way
+        self._bursts = holdout.Bursts()
+
+    def with_options(self, options: Options) -> "Upkeep":
+        """A copy that works under other options."""
+        return Upkeep.from_state(self.state(), options)
+
+    def after(self, decider: Decider, changes: int, n_classes: int) -> Decider:
+        """Note that one call has added, removed or relabelled some points, and do what is due."""
+        counts = self._counts
+        counts.changes += changes
+        size, was = len(decider.gallery), counts.size_calibrated
+        if (
+            counts.changes < counts.due
+            and 0.7 * was < size < (1.5 if was > 64 else 1.2) * was
+            and 0.8 * counts.classes_calibrated < n_classes < 1.25 * counts.classes_calibrated
+            and 10 * changes < max(size, 11)
+        ):
+            return decider
+        calls = -(-changes // _ROWS_A_CALL)
+        if self._is_tuning_due(changes, n_classes) and _size(decider.gallery) <= calls * _REBUILD_WORK:
+            return self.tune(decider)[0]
+        return self._go_on_calibrating(decider, calls * _SEARCH_WORK)
+
+    def tune(self, decider: Decider, thorough: bool = False) -> tuple[Decider, Tuning | None]:
+        """Choose the view and the ballot afresh, and calibrate them."""
+        gallery = decider.gallery
+        self._counts.changes_tuned, self._counts.classes_tuned = self._counts.changes, gallery.n_classes
+        if not len(gallery):
+            self.rates, self._spent, self._trials = Rates(), np.empty(0, np.int64), []
+            return blank_decider(np.ones((1, gallery.width), gallery.dtype), self.options), None
+        choice = tuning.choose(gallery, self.sample, self.options, thorough)
+        if choice is None:
+            return self.calibrate(decider), None
+        self._spent, gallery = choice.spent, Gallery(choice.view, gallery.everything(), self.options.recall)
+        return self.calibrate(Decider(gallery, choice.ballot, decider.rule)), choice.report
+
+    def calibrate(self, decider: Decider) -> Decider:
+        """Calibrate from the start, and to the end."""
+        self._trials = []
+        return self._go_on_calibrating(decider, np.inf)
+
+    def _is_tuning_due(self, changes: int, n_classes: int) -> bool:
+        counts = self._counts
+        growth = counts.changes / max(counts.changes_tuned, 1)
+        has_news = n_classes >= 1.5 * counts.classes_tuned or 2 * changes >= counts.changes_tuned
+        # Once a validation has had all the points that it can use, more of the same will not sway it.
+        return (
+            counts.changes < 16
+            or (growth >= 1.5 and has_news)
+            or (growth >= 6 and counts.changes_tuned < 2_000)
+        )
+
+    def _go_on_calibrating(self, decider: Decider, work: float) -> Decider:
+        gallery, options, counts = decider.gallery, self.options, self._counts
+        rate = options.false_reject or options.false_accept or 1
+        probes = self.sample.draw(gallery, int(np.clip(10 / rate, _SAMPLE, _LARGEST_SAMPLE)))
+        if len(self._spent):
+            unspent = ~np.isin(probes.examples.ids, self._spent)
+            probes = probes.take(unspent) if unspent.any() else probes
+        total, done = len(probes.hosts), sum(len(trial.codes) for trial in self._trials)
+        if not total:  # nothing to measure, so the rule stands
+            self._trials = []
+            return self._calibrated(decider, decider.rule)
+        if not done:
+            self._bursts = holdout.find_bursts(gallery, probes)
+        n_hidden = total if options.false_accept else max(int(total * _HIDDEN_SHARE), _SAMPLE // 2)
+        stop = int(min(done + max(work / (2 * _size(gallery)), 4), total))
+        if stop > done:
+            part, rest = probes.take(slice(done, stop)), max(n_hidden - done, 0)
+            self._trials.append(
+                try_examples(gallery, part, rest, decider.ballot, decider.rule.slope, self._bursts)
+            )
+        if stop < total:
+            counts.due = 0
+            return decider
+        trial, self._trials = Trial(*map(np.concatenate, zip(*self._trials, strict=True))), []
+        rule, self.rates = fit_rule(trial, gallery, decider.ballot, options)
+        return self._calibrated(decider, rule)
+
+    def _calibrated(self, decider: Decider, rule: Rule) -> Decider:
+        counts, gallery = self._counts, decider.gallery
+        # Under a cap the gallery stops growing, but it keeps changing.
+        counts.due = counts.changes + max(len(gallery), min(counts.changes, 10_000)) // 2
+        counts.size_calibrated, counts.classes_calibrated = len(gallery), gallery.n_classes
+        return Decider(gallery, decider.ballot, rule)
+
+    def state(self) -> archive.State:
+        return {
+            "counts": msgspec.to_builtins(self._counts),
+            "rates": msgspec.to_builtins(self.rates),
+            "spent": self._spent,
+            "trials": [trial._asdict() for trial in self._trials],
+            "bursts": list(self._bursts),
+        }
+
+    @classmethod
+    def from_state(cls, state: archive.State, options: Options) -> "Upkeep":
+        upkeep = cls(options)
+        upkeep._counts, upkeep.rates = (
+            msgspec.convert(state["counts"], _Counts),
+            msgspec.convert(state["rates"], Rates),
+        )
+        upkeep._spent = archive.checked(state["spent"], "i8", None)
+        upkeep._bursts = holdout.Bursts(*(max(int(value), 0) for value in state["bursts"]))
+        for trial in state["trials"]:
+            known, hidden = (archive.checked(trial[name], CASE, None, None) for name in ("known", "hidden"))
+            codes, angles = archive.checked(trial["codes"], "i4", len(known)), trial["angles"]
+            upkeep._trials.append(Trial(codes, known, hidden, archive.checked(angles, "f8", len(hidden))))
+        return upkeep
+
+
+def blank_decider(vectors: np.ndarray, options: Options) -> Decider:
+    """A decider that knows nothing, for vectors like these."""
+    examples = Examples.taught(np.arange(len(vectors)), vectors, 0, 1)
+    gallery = Gallery(tuning.usual_view(examples, options), examples.take(slice(0)), options.recall)
+    rule = Rule(SUPPORT_ALONE, USUAL_NOVELTY, np.empty(0), threshold=-np.inf)
+    return Decider(gallery, tuning.usual_ballot(options), rule)
+
+
+def _size(gallery: Gallery) -> int:
+    return max(len(gallery), 1) * (gallery.width + _POINT_OVERHEAD)

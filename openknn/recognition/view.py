@@ -1,0 +1,118 @@
+"""Views: how a user's vectors become the points between which neighbours are sought."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from openknn import archive
+from openknn.checks import MAX_MAGNITUDE
+from openknn.jit import kernel
+from openknn.search.embedding import Embedding
+from openknn.search.space import Space
+
+
+class TunedView(NamedTuple):
+    """A view chosen from the data. Each step can be undone, so no view hides that a point is strange.
+
+    A vector is centred, its tails are drawn in beyond a knee, and its features are scaled. It is then
+    shrunk along a few axes, and last, if `levelled`, divided by its length to the power of 3/4: nearly
+    unit length, yet a point a hundred times too long stays far away.
+    """
+
+    name: str
+    features: np.ndarray  # float64 rows: the centre, one over the knee (or zero), and the scale
+    axes: np.ndarray  # float32 orthogonal rows; a length of sqrt(s) takes the share s off its direction
+    levelled: bool
+
+    @property
+    def distance(self) -> str:
+        return "euclidean"
+
+    @property
+    def out_width(self) -> int:
+        return self.features.shape[1]
+
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        points = np.empty(rows.shape, np.float32)
+        _project(rows, self.features, self.axes, self.levelled, points)
+        return points
+
+    def reported(self, evidence: np.ndarray) -> np.ndarray:
+        return evidence
+
+    def state(self) -> archive.State:
+        return self._asdict()
+
+    @classmethod
+    def from_state(cls, state: archive.State, width: int) -> "TunedView":
+        features = archive.checked(state["features"], "f8", 3, width)
+        axes = archive.checked(state["axes"], "f4", None, width)
+        if not (np.isfinite(features).all() and (features[1] >= 0).all() and (np.abs(axes) <= 1).all()):
+            raise ValueError("its view is out of range")
+        return cls(str(state["name"]), features, axes, bool(state["levelled"]))
+
+
+class GivenView:
+    """The view that the user's `metric` defines. `rows` are typical vectors, which settle its origin."""
+
+    def __init__(self, metric: Any, rows: np.ndarray) -> None:
+        self.name = metric if isinstance(metric, str) else type(metric).__name__
+        self.space = Space(metric)
+        self.distance = self.space.distance
+        self._embedding = self.space.embedding_for(self.space.rows(rows))
+
+    @property
+    def out_width(self) -> int:
+        return self._embedding.out_width
+
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        rows = self.space.rows(rows)
+        return self._embedding.one(rows[0])[None] if len(rows) == 1 else self._embedding.many(rows)
+
+    def reported(self, evidence: np.ndarray) -> np.ndarray:
+        """The evidence, with its distances as the metric defines them."""
+        if self.space.is_cosine:
+            evidence["distance"] = self.space.reported(evidence["distance"])
+        return evidence
+
+    def state(self) -> archive.State:
+        return self._embedding.state()
+
+    @classmethod
+    def from_state(cls, state: archive.State, width: int, metric: Any) -> "GivenView":
+        view = cls(metric, np.ones((1, width)))
+        expected, view._embedding = view._embedding, Embedding.from_state(state)
+        if (view._embedding.width, view.out_width) != (expected.width, expected.out_width):
+            raise ValueError("its view does not fit its metric")
+        return view
+
+
+View = TunedView | GivenView
+
+
+@kernel
+def _project(
+    rows: np.ndarray, features: np.ndarray, axes: np.ndarray, levelled: bool, points: np.ndarray
+) -> None:
+    width = np.uint64(rows.shape[1])  # unsigned indices let the loops vectorise
+    for i in range(len(rows)):
+        row, point = rows[i], points[i]
+        has_knee = features[1, 0] > 0
+        for j in range(width):
+            offset = row[j] - features[0, j]
+            if has_knee:
+                offset /= np.sqrt(1 + abs(offset) * features[1, j])
+            point[j] = min(max(offset * features[2, j], -MAX_MAGNITUDE), MAX_MAGNITUDE)
+        for a in range(len(axes)):
+            axis, along = axes[a], np.float32(0)
+            for j in range(width):
+                along += axis[j] * point[j]
+            for j in range(width):
+                point[j] -= along * axis[j]
+        if levelled:
+            square = np.float32(0)
+            for j in range(width):
+                square += point[j] * point[j]
+            factor = np.float32(square**-0.375 if square > 0 else 1)
+            for j in range(width):
+                point[j] *= factor

@@ -1,0 +1,226 @@
+"""From a query's neighbours to the case for each class that they belong to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from openknn.jit import helper, kernel
+from openknn.recognition import rebuild
+from openknn.recognition.gallery import Arrays
+from openknn.recognition.rebuild import MOST_POINTS, SPARE_ROWS
+from openknn.recognition.verdict import NONE
+from openknn.search.lanes import STRIP
+from openknn.search.native import as_floats
+
+LOCAL, UNIFORM, DISTANCE, KERNEL = range(4)  # in the order of options.VOTES
+
+CASE = np.dtype(
+    [
+        ("rebuilt", "f8"),  # the distance to the best mix of the class's neighbours and its centre
+        ("nearest", "f8"),  # to its nearest point
+        ("centre", "f8"),  # to its mean
+        ("reach", "f8"),  # to the farthest voter of any class
+        ("support", "f8"),  # its share of the votes
+        ("size", "f4"),  # its number of stored points
+        ("code", "i4"),  # NONE in unused records
+    ]
+)
+_TALLY = np.dtype(
+    [(name, "f8") for name in ("nearest", "votes", "rank", "size", "mass")]
+    + [("code", "i4"), ("denied", "i4")]
+)
+
+_LOCAL_CLASSES = 4
+_TIE_ROOM = 8
+_POINT_RIDGE, _CENTRE_RIDGE = 0.2, 0.05  # a mean is less noisy than a point, so leaning on it costs less
+
+
+class Ballot(NamedTuple):
+    """Who votes, and how."""
+
+    vote: int = LOCAL
+    k: int = 32
+
+    @property
+    def depth(self) -> int:
+        """How many neighbours to fetch. A plain vote looks past the k-th for points that tie with it."""
+        return self.k if self.vote == LOCAL else self.k + _TIE_ROOM
+
+    @property
+    def n_cases(self) -> int:
+        return _LOCAL_CLASSES if self.vote == LOCAL else self.depth
+
+
+@kernel
+def make_cases(
+    gallery: Arrays,
+    ballot: Ballot,
+    slope: float,
+    queries: np.ndarray,
+    slots: np.ndarray,
+    distances: np.ndarray,
+    remains: np.ndarray,
+    cases: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    """Fill each query's row of `cases`, most promising class first, and of `evidence`, nearest first.
+
+    `slots` and `distances` hold its neighbours and may end in NONE. `remains` is the share of each
+    neighbour that counts, which is below one where the query itself is held out of the gallery. With no
+    rows, all count in full. `slope` is that of `judge.handicap`.
+    """
+    depth, width = slots.shape[1], queries.shape[1]
+    stride = -(-width // STRIP) * STRIP
+    tallies = np.empty(depth, _TALLY)
+    rows = MOST_POINTS + SPARE_ROWS if ballot.vote == LOCAL else 0
+    space = np.empty(2 * depth + STRIP * (STRIP + 3) + rows * stride, np.float32)
+    kept, votes, work = space[:depth], space[depth : 2 * depth], space[2 * depth :]
+    for i in range(len(queries)):
+        for j in range(depth):
+            kept[j] = 0 if slots[i, j] == NONE else remains[i, j] if len(remains) else 1
+        reach, mean_weight = _cast_votes(gallery, ballot, slots[i], distances[i], kept, votes)
+        n_classes = _tally(gallery, ballot, slope, slots[i], distances[i], kept, votes, tallies, evidence[i])
+        for c in range(cases.shape[1]):
+            case, best = cases[i, c], NONE
+            for t in range(n_classes):
+                if tallies[t].rank < (np.inf if best == NONE else tallies[best].rank):
+                    best = t
+            case.code = NONE
+            if best != NONE:
+                tally = tallies[best]
+                case.code, case.size, case.reach, tally.rank = tally.code, tally.size, reach, np.inf
+                case.rebuilt = case.centre = case.nearest = tally.nearest
+                case.support = tally.votes
+                if ballot.vote == LOCAL:
+                    case.support *= max(ballot.k / tally.size, 1.0)  # a small class has no more to offer
+                    _rebuild(gallery, queries[i], slots[i], kept, votes, mean_weight, tally.mass, case, work)
+
+
+@helper(inline=True)
+def _cast_votes(
+    gallery: Arrays,
+    ballot: Ballot,
+    slots: np.ndarray,
+    distances: np.ndarray,
+    kept: np.ndarray,
+    votes: np.ndarray,
+) -> tuple[float, float]:
+    """Give each neighbour its share of the votes. Return the farthest voter's distance, and their mean weight.
+
+    In a plain vote, all the points that tie with the k-th share the places that are left.
+    """
+    reach, n_voters, n_nearer, weight = -1.0, 0, 0, 0.0
+    for j in range(len(slots)):
+        votes[j] = 0
+        has_place = n_voters < ballot.k or (ballot.vote != LOCAL and distances[j] == reach)
+        if has_place and kept[j] > 0 and gallery.codes[slots[j]] >= 0:
+            if distances[j] > reach:
+                reach, n_nearer = np.float64(distances[j]), n_voters
+            votes[j] = gallery.weights[slots[j]] * kept[j]
+            n_voters, weight = n_voters + 1, weight + votes[j]
+    tied_share, nearest, total = (min(ballot.k, n_voters) - n_nearer) / (n_voters - n_nearer), -1.0, 0.0
+    for j in range(len(slots)):
+        if votes[j] > 0:
+            distance, vote = np.float64(distances[j]), np.float64(votes[j])
+            nearest = distance if nearest < 0 else nearest
+            if distance == reach:
+                vote *= tied_share
+            if ballot.vote == DISTANCE and distance > nearest:
+                vote *= max(nearest / distance, 1e-15)
+            elif ballot.vote == KERNEL and reach > 0:
+                vote *= np.exp(-2 * (distance / reach) ** 2)
+            votes[j] = vote
+            total += votes[j]
+    for j in range(len(slots)):
+        votes[j] /= total if total else 1
+    return reach, 1 / max(n_voters, 1)
+
+
+@helper(inline=True)
+def _tally(
+    gallery: Arrays,
+    ballot: Ballot,
+    slope: float,
+    slots: np.ndarray,
+    distances: np.ndarray,
+    kept: np.ndarray,
+    votes: np.ndarray,
+    tallies: np.ndarray,
+    evidence: np.ndarray,
+) -> int:
+    """Sum the votes by class, list the voters as evidence, and rank the classes. Return their number."""
+    n_classes = n_listed = 0
+    for j in range(len(slots)):
+        if slots[j] == NONE:
+            break
+        signed = gallery.codes[slots[j]]
+        code, t = max(signed, -2 - signed), 0
+        while t < n_classes and tallies[t].code != code:
+            t += 1
+        tally = tallies[t]
+        if t == n_classes:
+            tally.code, tally.nearest, tally.votes, tally.denied = code, np.inf, 0, False
+            tally.size, tally.mass = gallery.sizes[code], gallery.masses[code]
+            n_classes += 1
+        if signed >= 0 and kept[j] < 1:
+            tally.size -= kept[j] == 0
+            tally.mass -= gallery.weights[slots[j]] * (1 - np.float64(kept[j]))
+        if kept[j] > 0 and (signed < 0 or votes[j] > 0) and distances[j] / kept[j] <= tally.nearest:
+            # The class's nearest mark decides whether it is denied; of equally near ones, the latest.
+            tally.nearest, tally.denied = distances[j] / kept[j], signed < 0
+        if votes[j] > 0:
+            if n_listed < len(evidence) and (n_listed < ballot.k or tally.votes == 0):
+                entry = evidence[n_listed]
+                entry.id, entry.code, entry.distance = gallery.ids[slots[j]], code, distances[j]
+                n_listed += 1
+            tally.votes += votes[j]
+    for j in range(n_listed, len(evidence)):
+        evidence[j].id, evidence[j].code, evidence[j].distance = NONE, NONE, np.inf
+    for t in range(n_classes):
+        tally = tallies[t]
+        if tally.denied or tally.votes == 0:
+            tally.rank = np.inf
+        elif ballot.vote == LOCAL:
+            tally.rank = (
+                tally.nearest * tally.size ** (slope / 2) if n_classes > _LOCAL_CLASSES else tally.nearest
+            )
+        else:
+            tally.rank = -np.float32(tally.votes)  # classes are in order of distance, which settles a tie
+    return n_classes
+
+
+@helper(inline=True)
+def _rebuild(
+    gallery: Arrays,
+    query: np.ndarray,
+    slots: np.ndarray,
+    kept: np.ndarray,
+    votes: np.ndarray,
+    usual_vote: float,
+    mass: float,
+    case: np.void,
+    work: np.ndarray,
+) -> None:
+    """Measure a class's `centre` and `rebuilt` distances.
+
+    A mean or a merged point that holds the query moves straight away from it when the query is taken out.
+    """
+    width = len(query)
+    stride = -(-width // STRIP) * STRIP
+    ridges, gram, offsets = as_floats(work), as_floats(work) + STRIP, as_floats(work) + STRIP * (STRIP + 3)
+    sums, share = gallery.sums[case.code], 1 / gallery.masses[case.code]
+    for j in range(np.uint64(width)):
+        offsets[j] = sums[j] * share
+    rebuild.set_offset(offsets, offsets, as_floats(query), width, gallery.masses[case.code] / mass)
+    ridges[0], count = _CENTRE_RIDGE, 1
+    for j in range(len(slots)):
+        if count < MOST_POINTS and votes[j] > 0 and gallery.codes[slots[j]] == case.code:
+            point = as_floats(gallery.points) + slots[j] * width
+            rebuild.set_offset(offsets + count * stride, point, as_floats(query), width, 1 / kept[j])
+            ridges[count] = _POINT_RIDGE * min(usual_vote / votes[j], 1e3)
+            count += 1
+    for j in range(count * stride, (count + SPARE_ROWS) * stride):
+        offsets[j] = 0
+    rebuild.fill_gram(gram, offsets, count, stride)
+    case.centre = np.sqrt(gram[0])
+    case.rebuilt = rebuild.rebuilt_distance(gram, ridges, count)
