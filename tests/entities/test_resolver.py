@@ -1,0 +1,232 @@
+import datetime
+import pickle
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.entities_people import pairwise_f1, people
+from openknn import EntityResolver
+from openknn.entities import Move
+from openknn.errors import DamagedFileError, InputError, LimitError, NotFoundError
+
+OTHERS = ["Blue Door Books, 7 Mill Lane", "Harbour Fish Market, 90 Quay Road"]
+
+
+def resolve(records, sources=None):
+    resolver = EntityResolver()
+    for record, source in zip(records, sources or [None] * len(records), strict=True):
+        resolver.add(record, source)
+    return resolver, [resolver.entity(record) for record in range(len(records))]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Jonathan Smith, 12 Baker Street", "Jonathon Smith, 12 Bakr Street"),
+        ("Microsoft", "Microsofft"),
+        ("Smith, John", "john SMITH"),
+        ("José Ñúñez-Großmann", "JOSE NUNEZ GROSSMANN"),
+        ("Иван Петров, Москва", "Ivan Petrov, Moskva"),
+        ("Αθήνα Παπαδοπούλου", "ΑΘΗΝΑ ΠΑΠΑΔΟΠΟΥΛΟΥ"),
+        ("北京大学第一医院", "北京大学 第一医院"),
+        ("Barnes &amp; Noble", "Barnes & Noble"),
+        ({"name": "Ada King", "town": "Ockham", "phone": "5550123"}, {"town": "Ockham", "name": "Ada King"}),
+        ({"first": "Ada", "last": "King", "zip": 60609.0}, {"first": "King", "last": "Ada", "zip": "60609"}),
+        ({"name": "Ada King", "born": datetime.date(1815, 12, 10), "fax": np.nan}, "Ada King 1815-12-10"),
+        ({"authors": ["A. King", "C. Babbage"], "note": None}, {"by": "C Babbage, A King"}),
+    ],
+)
+def test_two_spellings_are_one_entity(first, second):
+    resolver = EntityResolver()
+    assert all(result.is_new for result in resolver.add_many([first, *OTHERS]))
+    result = resolver.add(second)
+    assert (result.record, result.entity, result.is_new) == (3, 0, False)
+    assert [(match.record, match.score) for match in result.matches] == [(0, result.score)]
+    assert result.score >= resolver.threshold
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("John Smith", "Mary Smith"), ("王伟", "汪薇"), ("", ""), ({"a": None}, {"a": " - "}), ({}, {})],
+)
+def test_different_or_empty_records_stay_apart(first, second):
+    assert resolve([first, second])[1] == [0, 1]
+
+
+@pytest.mark.parametrize("sourced", [False, True])
+def test_generated_people_are_resolved(sourced):
+    records, truth, sources = people(1500, copies=3)
+    assert pairwise_f1(truth, resolve(records, sources if sourced else None)[1]) > 0.99
+
+
+@pytest.mark.parametrize("sources", [None, ["a", "b"] * 300])
+def test_a_file_without_duplicates_gets_none(sources):
+    assert len(set(resolve(people(600, copies=1)[0], sources)[1])) == 600
+
+
+def test_a_field_that_never_agrees_loses_its_weight():
+    records, truth, _ = people(600)
+    resolver, found = resolve([record | {"row": str(900_000 + 7 * n)} for n, record in enumerate(records)])
+    assert resolver.weights["row"] < 0.2 < 0.7 < resolver.weights["surname"]
+    assert pairwise_f1(truth, found) > 0.99
+
+
+def test_many_copies_do_not_make_an_entitys_words_look_common():
+    resolver, _ = resolve(["Northwind Traders Limited"] * 400 + OTHERS)
+    assert resolver.add("Northwind Tradres Limited").entity == 0
+
+
+def test_a_record_joins_two_entities_and_its_removal_parts_them():
+    resolver, _ = resolve(["alpha bravo charlie delta", "charlie delta golf hotel"])
+    result = resolver.add("alpha bravo charlie delta golf hotel")
+    assert (result.entity, result.merged, result.moved) == (0, (1,), (Move(1, 1, 0),))
+    assert {match.record for match in result.matches} == {0, 1}
+    with pytest.raises(NotFoundError, match="no entity 1"):
+        resolver.members(1)
+    assert resolver.remove(2) == [Move(1, 0, 2)]
+    assert resolver.entities() == {0: [0], 2: [1]}
+    with pytest.raises(NotFoundError, match="no record 2"):
+        resolver.entity(2)
+
+
+def test_a_chain_of_small_steps_does_not_snowball():
+    words = [record["surname"] + record["town"] for record in people(70, copies=1)[0]]
+    resolver = EntityResolver(threshold=0.6)
+    resolver.add_many([" ".join(words[start : start + 6]) for start in range(60)])
+    assert 2 <= max(map(len, resolver.entities().values())) <= 10
+
+
+def test_a_better_match_displaces_a_worse_one_which_finds_its_own_partner():
+    resolver = EntityResolver()
+    resolver.add("Canon PowerShot digital camera SD1100 silver", "shop")
+    assert resolver.add("Canon PowerShot digital camera SD1100 blue", "maker").entity == 0
+    result = resolver.add("Canon PowerShot SD1100 digital camera, silver", "maker")
+    assert (result.entity, result.displaced, result.moved) == (0, (1,), (Move(1, 0, 1),))
+    result = resolver.add("Canon PowerShot SD1100 digital camera, blue", "shop")
+    assert (result.entity, result.displaced) == (1, ())
+
+
+def test_confirm_and_deny_outrank_scores_and_each_other():
+    resolver, _ = resolve(["Ada King of Ockham", "Ada King, Ockham", "Countess of Lovelace"])
+    assert resolver.confirm(0, 2) == [Move(2, 1, 0)]
+    assert resolver.deny(0, 1) == [Move(1, 0, 2)]
+    assert resolver.add("ada king ockham").entity == 2  # it resembles both, and does not rejoin them
+    with pytest.raises(InputError, match="0 and 1 were denied"):
+        resolver.confirm(2, 1)
+    resolver.confirm(0, 1)
+    assert resolver.entities() == {0: [0, 1, 2, 3]}
+    with pytest.raises(InputError, match="by way of others"):
+        resolver.deny(1, 2)
+    resolver.remove(0)
+    assert resolver.entities() == {0: [1, 2, 3]}
+
+
+def test_a_confirmed_match_is_not_displaced():
+    resolver, _ = resolve(["red oak table", "oak table"], ["a", "b"])
+    resolver.confirm(0, 1)
+    assert resolver.add("red oak table", "b").is_new
+    with pytest.raises(InputError, match="one source"):
+        resolver.confirm(0, 2)
+
+
+texts = st.lists(st.sampled_from(["red", "oak", "table", "chair", "pine", "x9"]), max_size=4).map(" ".join)
+ids = st.integers(0, 12)
+adds = st.tuples(st.just("add"), texts, st.sampled_from([None, "a", "b", "c"]))
+calls = st.one_of(
+    adds,
+    adds.map(tuple),
+    st.tuples(st.sampled_from(["confirm", "deny"]), ids, ids),
+    st.tuples(st.just("remove"), ids),
+)
+
+
+@given(st.lists(adds, min_size=12, max_size=12), st.lists(calls, min_size=20, max_size=60))
+def test_any_calls_keep_the_promises(opening, calls):
+    """The reported moves are all the moves; no entity breaks a rule; a restored copy acts alike."""
+    resolver, entities, sources, verdicts = EntityResolver(), {}, {}, {}
+    for verb, *arguments in opening + calls:
+        twin = EntityResolver.from_state(resolver.state())
+        try:
+            result = getattr(resolver, verb)(*arguments)
+        except (InputError, NotFoundError):
+            assert resolver.entities() == twin.entities()
+            continue
+        assert getattr(twin, verb)(*arguments) == result
+        if verb == "add":
+            entities[result.record], sources[result.record] = result.entity, arguments[1]
+        elif verb == "remove":
+            del entities[arguments[0]]
+        else:
+            verdicts[frozenset(arguments)] = verb == "confirm"
+        for move in result.moved if verb == "add" else result:
+            assert entities[move.record] == move.old
+            entities[move.record] = move.new
+        groups = resolver.entities()
+        assert entities == {record: entity for entity, group in groups.items() for record in group}
+        for group in groups.values():
+            named = [sources[record] for record in group if sources[record]]
+            assert len(named) == len(set(named))
+        for pair, same in verdicts.items():
+            if pair <= entities.keys():
+                assert (len({entities[record] for record in pair}) == 1) == same
+
+
+def test_a_loaded_resolver_goes_on_as_the_saved_one(tmp_path):
+    records, _, sources = people(500)
+    resolver, _ = resolve(records[:300], sources[:300])
+    resolver.remove(5)
+    resolver.save(tmp_path / "people")
+    twins = [EntityResolver.load(tmp_path / "people"), pickle.loads(pickle.dumps(resolver))]
+    for record, source in zip(records[300:], sources[300:], strict=True):
+        resolver.search(record | {"new field": "reading changes nothing"}, "new source")
+        result = resolver.add(record, source)
+        assert [twin.add(record, source) for twin in twins] == [result, result]
+    assert msgspec.json.decode(msgspec.json.encode(result), type=type(result)) == result
+
+
+def test_a_removed_record_is_gone_from_the_file_and_from_memory(tmp_path):
+    resolver, _ = resolve([f"confidential{number} " * 200 for number in range(40)] + OTHERS)
+    for record in range(40):
+        resolver.remove(record)
+    resolver.save(tmp_path / "left")
+    assert b"confid" not in (tmp_path / "left").read_bytes()
+    assert resolver._index.starts[42] < 65_536
+    assert (len(resolver), resolver.search("confidential7"), resolver.add(OTHERS[0]).is_new) == (2, [], False)
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("parent", 7), ("lengths", 1), ("calls", 9), ("entity", 5), ("text", 31)]
+)
+def test_an_altered_state_is_refused(column, value):
+    state = resolve(OTHERS)[0].state()
+    state["index"][column][0] = value
+    with pytest.raises(DamagedFileError):
+        EntityResolver.from_state(state)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda resolver: resolver.add(7), InputError, "string or a dict"),
+        (lambda resolver: resolver.add({"a": {"b": 1}}), InputError, "field 'a'"),
+        (lambda resolver: resolver.add({1: "b"}), InputError, "field's name"),
+        (lambda resolver: resolver.add({"a": "b"}, source=["x"]), InputError, "source's name"),
+        (lambda resolver: resolver.add("x" * 100_001), LimitError, "100,001 characters"),
+        (lambda resolver: resolver.add({str(n): "x" for n in range(300)}), LimitError, "field names"),
+        (lambda resolver: resolver.add_many([{"a": "b"}, None]), InputError, "row 1"),
+        (lambda resolver: resolver.add_many("one"), InputError, "list of records"),
+        (lambda resolver: resolver.entity("Ada"), InputError, "integer that add returned"),
+        (lambda resolver: resolver.remove(-1), NotFoundError, "no record -1"),
+        (lambda resolver: resolver.deny(0, 0), InputError, "itself"),
+        (lambda resolver: EntityResolver(threshold=80), InputError, "at most 1"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(call, error, message):
+    resolver, _ = resolve(OTHERS)
+    before = pickle.dumps(resolver)
+    with pytest.raises(error, match=message):
+        call(resolver)
+    assert pickle.dumps(resolver) == before

@@ -1,0 +1,88 @@
+"""The kernels against plain Python."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.entities_people import people
+from openknn import EntityResolver
+from openknn.entities.calibration import USUAL_THRESHOLD, pick_threshold
+
+
+def naive_grams(value):
+    words = value.split()
+    return {f" {word} "[at : at + 3] for word in words for at in range(len(word))} | {
+        (word,) for word in words
+    }
+
+
+def naive_score(first, second, stored):
+    """`stored` are records that resemble no earlier one, so all of their grams are counted."""
+    counts = Counter(gram for record in stored for gram in naive_grams(" ".join(record.values())))
+
+    def weight(grams):
+        return sum(math.log(1 + (len(stored) + 1) / max(counts[gram], 2)) ** 2 for gram in grams)
+
+    def share_found(record, other):
+        everywhere, found, total = naive_grams(" ".join(other.values())), 0, 0
+        for name, value in record.items():
+            if grams := naive_grams(value):
+                say = weight(grams) ** 0.75 * (1 if other[name].strip() else 0.5)
+                found, total = found + say * weight(grams & everywhere) / weight(grams), total + say
+        return found / total
+
+    return math.sqrt(share_found(first, second) * share_found(second, first))
+
+
+values = st.text("abz09 ", max_size=14)
+records = st.fixed_dictionaries({"name": values, "place": values, "note": values})
+
+
+@given(st.lists(records, min_size=1, max_size=6), records)
+def test_scores_equal_the_naive_ones(stored, query):
+    resolver = EntityResolver(threshold=1)
+    stored = [record | {"note": f"{record['note']} c{number}"} for number, record in enumerate(stored)]
+    resolver.add_many(stored)
+    matches = resolver.search(query)
+    for match in matches:
+        assert match.score == pytest.approx(naive_score(query, stored[match.record], stored), abs=1e-5)
+    assert [match.score for match in matches] == sorted((match.score for match in matches), reverse=True)
+    words = set(" ".join(query.values()).split())
+    sharing = {
+        number for number, record in enumerate(stored) if words & set(" ".join(record.values()).split())
+    }
+    assert sharing <= {match.record for match in matches}
+
+
+def test_a_copy_is_found_though_all_its_words_are_common():
+    resolver = EntityResolver(threshold=1)
+    rows = [f"a{a} b{b} c{c} d{d}" for a, b, c, d in np.ndindex(3, 3, 12, 12)]
+    resolver.add_many(rows)
+    assert resolver.search(rows[0])[0].record == 0
+
+
+def test_removing_records_leaves_the_scores_of_never_having_had_them():
+    rows = people(7, copies=1)[0]
+    resolver, fresh = EntityResolver(), EntityResolver()
+    resolver.add_many([rows[0], rows[1], rows[1] | {"town": "x"}, rows[2], rows[3]])
+    resolver.remove(1)
+    resolver.remove(3)
+    fresh.add_many([rows[0], rows[1] | {"town": "x"}, rows[3]])
+    for row in rows:
+        assert [match.score for match in resolver.search(row)] == [match.score for match in fresh.search(row)]
+
+
+@pytest.mark.parametrize(("strangers", "matches"), [(0.2, 0.7), (0.35, 0.85), (0.55, 0.95)])
+def test_the_threshold_falls_between_strangers_and_matches(rng, strangers, matches):
+    wrong, right = rng.normal(strangers, 0.05, 400), rng.normal(matches, 0.06, 300)
+    threshold = pick_threshold(np.append(wrong, right), wrong - 0.03, sourced=False)
+    assert (wrong >= threshold).mean() < 0.01
+    assert (right < threshold).mean() < 0.02
+
+
+def test_few_scores_leave_the_threshold_alone():
+    assert pick_threshold(np.array([0.1, 0.2, 0.95]), np.array([0.1]), sourced=False) == USUAL_THRESHOLD
