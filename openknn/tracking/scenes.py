@@ -1,0 +1,191 @@
+"""How objects move and how well they are seen, learned from the frames themselves."""
+
+import math
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from openknn import archive
+from openknn.tracking import motion
+from openknn.tracking.assignment import assign
+from openknn.tracking.motion import Model
+
+# A box brings its own unit of length, so its noise is the same in all scenes, apart from their pace.
+_BOX_NOISE = np.array([[0.06, 0, 0, 0.015, 0.08]] * 2 + [[0.15, 0, 0, 0.03, 0.2]] * 2)
+_BOX_NOISE_A_PACE = np.array([[0, 2.5, 0.12, 0, 0]] * 2 + [[0, 1.25, 0.06, 0, 0]] * 2)
+_FIRST_PACE, _LEAST_PACE = (0.1, 0.1, 0.01, 0.01), 0.01  # in sizes a step
+_PACE_MEMORY = 500  # sightings
+
+_WINDOW, _WINDOW_POINTS, _LEAST_WINDOW = 24, 4000, 4
+_FIT_EVERY = 512
+_LEAST_FIELD = 200  # in measurement errors, for one point a frame; more points show the field themselves
+_DOUBT = 8  # points
+_SURPRISE = 6.0  # strays beyond twice the expected number that show that the scene has changed
+# What is fitted, as logarithms: the lengths of `Model.noise`, strays a frame, and the odds of a real stray.
+_ERROR, _SPEED, _ACCELERATION, _STRAYS, _NEWBORN = range(5)
+
+Frame = tuple[np.ndarray, float]  # sorted points, and the time since the frame before
+
+
+class BoxScene:
+    """Learns how fast boxes move along each axis. Faster ones, as at a low frame rate, also turn faster."""
+
+    def __init__(self) -> None:
+        self._speeds, self._count = 10 * np.array(_FIRST_PACE), 10.0
+        self.model = Model(_BOX_NOISE.copy(), -4.0, 0.1, 0.85, 0.6)
+        self._adapt()
+
+    def learn(self, tracks: np.ndarray, strays: int) -> None:
+        """Take in the tracks after a frame."""
+        self._count += motion.total_speed(tracks, self._speeds)
+        if self._count > 2 * _PACE_MEMORY:
+            self._speeds, self._count = self._speeds / 2, self._count / 2
+        self._adapt()
+
+    def _adapt(self) -> None:
+        self.model.noise[:] = (
+            _BOX_NOISE + _BOX_NOISE_A_PACE * (self._speeds / self._count + _LEAST_PACE)[:, None]
+        )
+
+    def state(self) -> archive.State:
+        return {"speeds": self._speeds.copy(), "count": self._count}
+
+    def restore(self, state: archive.State) -> None:
+        self._speeds, self._count = (
+            archive.checked(state["speeds"], "f8", motion.BOX).copy(),
+            float(state["count"]),
+        )
+        self._adapt()
+
+
+class PointScene:
+    """Learns the model for points, by replaying the latest frames and keeping what explains them best."""
+
+    def __init__(self, width: int) -> None:
+        self.frames: list[Frame] = []
+        self._guess = np.zeros(5)
+        self._extent, self._crowd = np.ones(width), 1.0
+        self._seen = self._fitted = 0
+        self._surprise = 0.0
+        self.model = self._model(self._guess)
+
+    def see(self, points: np.ndarray, dt: float) -> bool:
+        """Take in a frame. Return whether the model has been fitted again."""
+        frames = self.frames
+        frames.append((points, dt))
+        if len(frames) > _WINDOW or (
+            len(frames) > _LEAST_WINDOW and len(points) * len(frames) > _WINDOW_POINTS
+        ):
+            del frames[: -max(_LEAST_WINDOW, min(_WINDOW, _WINDOW_POINTS // max(len(points), 1)))]
+        self._seen += len(points) > 0
+        waited = self._seen - self._fitted
+        due = waited >= min(self._fitted / 2, _FIT_EVERY) or (self._surprise > _SURPRISE and waited >= 4)
+        if not (due and len(points)):
+            return False
+        self._fitted, self._surprise = self._seen, 0.0
+        self._fit()
+        return True
+
+    def learn(self, tracks: np.ndarray, strays: int) -> None:
+        """Take in the tracks after a frame, of which `strays` are new."""
+        self._surprise = max(0.0, self._surprise + strays - 2 * math.exp(self._guess[_STRAYS]) - 0.25)
+
+    def replay(self, model: Model, frames: list[Frame]) -> tuple[np.ndarray, float]:
+        """The tracks that `model` finds in `frames`, and their evidence."""
+        tracks, total = motion.no_tracks(len(self._extent)), 0.0
+        for points, dt in frames:
+            chosen = assign(motion.gate(tracks, points, model, dt, 1.0), len(tracks), len(points))
+            tracks, _, evidence = motion.update(tracks, points, np.zeros(len(points)), chosen, model, dt)
+            total += evidence
+        return tracks, total
+
+    def _fit(self) -> None:
+        filled = [points for points, _ in self.frames if len(points)]
+        everything = np.concatenate(filled)
+        per_frame = len(everything) / len(self.frames)
+        # A few objects show only a part of the field of view, and objects in a line none of its breadth.
+        self._crowd = len(everything) / len(filled)
+        extent = math.sqrt(12) * everything.std(0) * (1 + 4 / self._crowd**2)
+        self._extent = np.maximum(extent, extent.max() / 5)
+        # How far a point lies from the nearest one of the frame before bounds the speeds worth trying.
+        gaps = KDTree(filled[-2]).query(filled[-1])[0] if len(filled) > 1 else np.zeros(1)
+        least = 1e-5 * self._extent.max() + 1e-9 * np.abs(everything).max() or 1e-30
+        gap = max(gaps.mean(), least)
+        guesses = [
+            np.log([speed / 3, speed, speed / 10, strays, newborn])
+            for speed in gap / 3.0 ** np.arange(-1, 5)
+            for strays, newborn in ((per_frame / 2, 0.1), (per_frame / 16, 0.8))  # cluttered, and clean
+        ]
+        guesses.append(np.log([gap, gap / 4, gap / 40, per_frame / 16, 0.8]))  # more noise than motion
+        if self._seen > 2:
+            guesses.append(self._guess)
+        if len(filled) > 1:
+            self._guess = self._climb(guesses, math.log(least))
+            # A line fits a few points too well, and too narrow a gate does more harm than too wide a one.
+            self._guess[_ERROR] += math.log(1 + _DOUBT / len(everything))
+        else:
+            self._guess = self._guess if self._seen > 2 else guesses[0]
+        self.model = self._model(self._guess)
+
+    def _climb(self, guesses: list[np.ndarray], least: float) -> np.ndarray:
+        """From the best guess, halve or double each value for as long as that helps."""
+        merits = [self._merit(guess, least) for guess in guesses]
+        best, guess = max(merits), guesses[int(np.argmax(merits))]
+        for step in math.log(2) * np.eye(5)[[_STRAYS, _ERROR, _SPEED, _ACCELERATION, _NEWBORN, _ERROR]]:
+            for direction in (-step, step):
+                start = guess
+                while (merit := self._merit(guess + direction, least)) > best + 1e-6:
+                    best, guess = merit, guess + direction
+                if guess is not start:
+                    break
+        return guess
+
+    def _merit(self, guess: np.ndarray, least: float) -> float:
+        """The log-probability of the frames and of the guess."""
+        error, speed, acceleration, strays, newborn = guess.tolist()
+        # Without bounds, exact data would shrink the gates to nothing.
+        if not (
+            error > least - 2
+            and -4.5 < error - speed < 3
+            and -5 < acceleration - speed < 1
+            and -4 < newborn < 0
+        ):
+            return -math.inf
+        model = self._model(guess)
+        points = sum(len(points) for points, _ in self.frames)
+        prior = -((error - speed + 1) ** 2 + (acceleration - speed + 2.3) ** 2 + (newborn + 2.3) ** 2) / 2
+        # The first frame is all strays, so it says nothing of their number.
+        later = points - len(self.frames[0][0])
+        counts = later * model.log_density + strays - math.exp(strays) * (len(self.frames) - 1)
+        return prior + counts + self.replay(model, self.frames)[1]
+
+    def _model(self, guess: np.ndarray) -> Model:
+        error, speed, acceleration, strays, newborn = np.exp(guess).tolist()
+        width = len(self._extent)
+        field = np.maximum(self._extent, _LEAST_FIELD / self._crowd * error)
+        log_density = math.log(strays) - float(np.log(field).sum())
+        # Where strays are far apart, even a long leap is more likely a known object than a new one.
+        jolt = math.hypot(1.5 * speed, 0.02 * math.exp(-log_density / width))
+        noise = np.tile([error, speed, acceleration, 0.0, jolt], (width, 1))
+        return Model(noise, log_density, newborn / (1 + newborn), 0.85, 0.2)
+
+    def state(self) -> archive.State:
+        return {
+            "frames": [[points.copy(), dt] for points, dt in self.frames],
+            "guess": self._guess.copy(),
+            "extent": self._extent.copy(),
+            "crowd": self._crowd,
+            "counts": [self._seen, self._fitted, self._surprise],
+        }
+
+    def restore(self, state: archive.State) -> None:
+        width = len(self._extent)
+        self.frames = [
+            (archive.checked(points, "f8", None, width), float(dt)) for points, dt in state["frames"]
+        ]
+        self._guess = archive.checked(state["guess"], "f8", 5)
+        self._extent = archive.checked(state["extent"], "f8", width)
+        self._crowd = float(state["crowd"])
+        seen, fitted, surprise = state["counts"]
+        self._seen, self._fitted, self._surprise = int(seen), int(fitted), float(surprise)
+        self.model = self._model(self._guess)
