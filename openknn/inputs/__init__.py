@@ -1,0 +1,1 @@
+"""What a model takes beside bare vectors: named columns, and whatever an encoder can read."""

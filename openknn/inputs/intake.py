@@ -1,0 +1,138 @@
+"""A model's front door: whatever callers pass comes out as checked vectors in the model's column order."""
+
+import re
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from openknn.archive import State
+from openknn.checks import as_matrix, as_vector
+from openknn.errors import InputError
+from openknn.inputs import text
+from openknn.inputs.columns import Named, as_named, match
+
+
+class Intake:
+    """`as_vector` and `as_matrix` for a model that remembers column names and may have an encoder.
+
+    Both take the model's width, which is None until it has stored a point. Until then each input
+    replaces `columns`, so the names that last are those of the first point stored.
+
+    Parameters
+    ----------
+    encoder : str or function, optional
+        The name of a text embedding model, which is loaded when the first text comes. Or a function
+        from one item to its vector, or an object whose `encode` takes a list of items.
+
+    Examples
+    --------
+    >>> intake = Intake()
+    >>> intake.vector({"mass": 70, "age": 30}, None)
+    array([70., 30.])
+    >>> intake.vector({"Age": 41, "Mass": 65}, 2)
+    array([65., 41.])
+    """
+
+    def __init__(self, encoder: Any = None, columns: list[str] | None = None) -> None:
+        if not (encoder is None or callable(encoder) or (encoder != "" and hasattr(encoder, "encode"))):
+            raise InputError(f"encoder must be a model's name or a function; got {reprlib.repr(encoder)}")
+        self.encoder, self.columns = encoder, columns
+
+    def vector(self, x: Any, width: int | None) -> np.ndarray:
+        if self.encoder is not None:
+            x = self._encoded([x])[0]
+        elif width and type(x) is np.ndarray and x.dtype.names is None:
+            return as_vector(x, width)
+        elif isinstance(x, str):
+            raise _needs_encoder(x)
+        return self._checked(as_vector, x, width)
+
+    def matrix(self, X: Any, width: int | None) -> np.ndarray:
+        if hasattr(X, "to_list"):  # one column of a frame, holding texts or vectors
+            X = X.to_list()
+        if self.encoder is not None:
+            X = self._encoded(X)
+        first = X[0] if isinstance(X, list | tuple) and X else None
+        if isinstance(first, str):
+            raise _needs_encoder(first)
+        if isinstance(X, list | tuple) and any(map(_is_named_kind, set(map(type, X)))):
+            return self._stacked(X, width)
+        return self._checked(as_matrix, X, width)
+
+    def state(self, width: int | None) -> State:
+        """A file holds no code, so of a function it notes only that there was one."""
+        encoder = self.encoder if isinstance(self.encoder, str | None) else True
+        return {"encoder": encoder, "columns": self.columns if width else None}
+
+    @classmethod
+    def from_state(cls, state: State, width: int | None) -> "Intake":
+        columns = msgspec.convert(state["columns"], list[str] | None)
+        if columns is not None and len(columns) != width:
+            raise ValueError("its column names do not fit its width")
+        return cls(_lost_function if state["encoder"] is True else state["encoder"], columns)
+
+    def _encoded(self, items: Any) -> Any:
+        encoder = self.encoder
+        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+            raise InputError(f"expected a batch, got {reprlib.repr(items)}; wrap a single item in a list")
+        if isinstance(encoder, str):
+            return text.encode(encoder, items)
+        if hasattr(items, "columns"):  # iterating over a frame would give its columns
+            items = items.to_dict("records") if hasattr(items, "iloc") else items.to_dicts()
+        items = list(items)
+        if hasattr(encoder, "encode") and items:
+            return encoder.encode(items)
+        return [_one_row(encoder(item)) for item in items]
+
+    def _checked(self, check: Callable[..., np.ndarray], values: Any, width: int | None) -> np.ndarray:
+        named = as_named(values)
+        if width is None:
+            self.columns = named and named.columns
+            if named:
+                match(named.columns, named.columns)  # refuses a name that is used twice
+        if named is None:
+            return check(values, width)
+        names, values = self.columns or named.columns, named.select(self.columns)
+        try:
+            return check(values, width)
+        except InputError as error:
+            message = re.sub(
+                r"\bcolumn (\d+) is", lambda at: f"column {names[int(at[1])]!r} is", str(error), count=1
+            )
+            raise type(error)(message) from None
+
+    def _stacked(self, rows: Any, width: int | None) -> np.ndarray:
+        """A batch whose rows bring their own names."""
+        vectors = []
+        for number, row in enumerate(rows):
+            try:
+                vectors.append(self._checked(as_vector, row, width))
+            except InputError as error:
+                raise type(error)(f"row {number}: {error}") from None
+            width = len(vectors[0])
+        return np.array(vectors)
+
+
+def _is_named_kind(kind: type) -> bool:
+    return issubclass(kind, Mapping | Named | np.void) or hasattr(kind, "iloc")
+
+
+def _one_row(vector: Any) -> Any:
+    """A network's output for one item may be a tensor, with a batch axis."""
+    return vector if _is_named_kind(type(vector)) else as_vector(vector, None)
+
+
+def _needs_encoder(item: str) -> InputError:
+    return InputError(
+        f"expected numbers, got the text {reprlib.repr(item)}; to pass text, give the model an `encoder`"
+    )
+
+
+def _lost_function(item: Any) -> Any:
+    raise InputError(
+        "this model was saved with an encoder function, which a file cannot hold; "
+        "set `model.encoder` to that function again, or to None to pass vectors"
+    )
