@@ -68,11 +68,13 @@ class Intake:
         return {"encoder": encoder, "columns": self.columns if width else None}
 
     @classmethod
-    def from_state(cls, state: State, width: int | None) -> "Intake":
+    def from_state(cls, state: State, width: int | None, encoder: Any = None) -> "Intake":
         columns = msgspec.convert(state["columns"], list[str] | None)
         if columns is not None and len(columns) != width:
             raise ValueError("its column names do not fit its width")
-        return cls(_lost_function if state["encoder"] is True else state["encoder"], columns)
+        if encoder is None:
+            encoder = _lost_function if state["encoder"] is True else state["encoder"]
+        return cls(encoder, columns)
 
     def _encoded(self, items: Any) -> Any:
         encoder = self.encoder
