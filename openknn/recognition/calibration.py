@@ -87,13 +87,17 @@ def fit_rule(trial: Trial, gallery: Gallery, ballot: Ballot, options: Options) -
     has_others = trial.hidden["code"][:, 0] != NONE
     known, codes = trial.known[has_kin], trial.codes[has_kin]
     rule = usual_rule(known, trial.hidden, ballot)
+    # Holding out leaves a class smaller than a new point finds it, and the handicap makes up only a share
+    # of that. Counting the loss a second time makes up the rest, which matters for classes of a few examples.
+    left = known["size"] / np.maximum(gallery.sizes[known["code"].clip(0)], 1)
+    known["size"] *= np.where(known["code"] == codes[:, None], left, 1).clip(0.65, 1)
     if len(known) >= _FEWEST_TO_FIT:
         is_true = known["code"] == codes[:, None]
         if options.vote in (None, "local"):  # a plain vote that the user asked for stays as in the textbook
             traits = judged(known, rule).traits
             merit = weighting.merit_weights(traits, known["code"] != NONE, is_true, rule.merit_weights)
             rule = rule._replace(merit_weights=merit)
-        # A mislabelled example is no stranger when its label's class is hidden: its true class is still there.
+        # A mislabelled example is no stranger with its label's class hidden: its true class is there.
         mislabelled = np.zeros(len(has_kin), bool)
         mislabelled[has_kin] = ~is_true.any(axis=1) & (known["support"].max(axis=1) > 0.5)
         has_others &= ~mislabelled[: len(has_others)]
@@ -143,10 +147,9 @@ def _with_ood_limits(
     if not len(hidden):
         spread = _median(known["centre"][:, 0]) if len(known) else 0
         return rule._replace(ood_rebuilt=_LONE_CLASS_OOD * spread or math.inf)
-    by_distance, by_angle = (
-        thresholds.ood_limit(distances, gallery.width, gallery.n_classes)
-        for distances in (hidden["rebuilt"][:, 0], angles)
-    )
+    # Foreign data mostly gives itself away by direction, so that test gets most of the room for error.
+    by_distance = thresholds.ood_limit(hidden["rebuilt"][:, 0], 0.995, gallery.width, gallery.n_classes)
+    by_angle = thresholds.ood_limit(angles, 0.93, gallery.width, gallery.n_classes)
     return rule._replace(ood_rebuilt=by_distance, ood_angle=by_angle)
 
 

@@ -16,7 +16,9 @@ N_TRAITS, N_SIGNS = 5, 6
 REBUILT, NEAREST, CENTRE, SUPPORT, HANDICAP = range(N_TRAITS)
 MARGIN, REACH = 4, 5
 
+_HANDICAP_SHARE = 0.6  # all of it would let strangers into small classes
 _RIVAL_SHARPNESS = 8.0  # several close rivals count for a little more than one
+_DIRECTION_NEIGHBOURS = 8
 _TOO_CLOSE = 0.5  # of the best class's probability
 
 
@@ -49,9 +51,9 @@ class Rule(NamedTuple):
 
 @helper(inline=True)
 def handicap(size: float, rule: Rule) -> float:
-    """Half of what a class's size adds to the log of its rebuilt distance. All of it would let strangers in."""
+    """A share of what a class's size adds to the log of its rebuilt distance."""
     noisy_mean = (1 + 1 / size) / (1 + 1 / rule.usual_size)
-    return (np.log(noisy_mean) / 2 + rule.slope * np.log(rule.usual_size / size)) / 2
+    return (np.log(noisy_mean) / 2 + rule.slope * np.log(rule.usual_size / size)) * _HANDICAP_SHARE
 
 
 @kernel(allocates=False)
@@ -171,22 +173,23 @@ def judge_direction(
     summary: np.ndarray,
     angles: np.ndarray,
 ) -> None:
-    """Call a novel query out of distribution if it points away from its nearest neighbour.
+    """Call a novel query out of distribution if it points away from its nearest neighbours.
 
-    `angles` gets, for each novel query, the distance between the two at unit length.
+    `angles` gets, for each novel query, their root mean square distance from it, all at unit length.
     """
     for i in range(len(queries)):
         if summary[i].status == NOVEL and slots[i, 0] != NONE:
-            query, neighbour = queries[i], vectors[slots[i, 0]]
-            product = query_square = neighbour_square = 0.0
-            for j in range(np.uint64(len(query))):
-                a, b = np.float64(query[j]), np.float64(neighbour[j])
-                product, query_square, neighbour_square = (
-                    product + a * b,
-                    query_square + a * a,
-                    neighbour_square + b * b,
-                )
-            lengths = np.sqrt(query_square * neighbour_square)
-            angles[i] = np.sqrt(max(2 - 2 * product / lengths, 0.0)) if lengths else 0.0
+            query, squares, count = queries[i], 0.0, 0
+            while count < min(_DIRECTION_NEIGHBOURS, slots.shape[1]) and slots[i, count] != NONE:
+                neighbour, count = vectors[slots[i, count]], count + 1
+                product = query_square = neighbour_square = 0.0
+                for j in range(np.uint64(len(query))):
+                    a, b = np.float64(query[j]), np.float64(neighbour[j])
+                    product += a * b
+                    query_square += a * a
+                    neighbour_square += b * b
+                lengths = np.sqrt(query_square * neighbour_square)
+                squares += max(2 - 2 * product / lengths, 0.0) if lengths else 0.0
+            angles[i] = np.sqrt(squares / count)
             if angles[i] > limit:
                 summary[i].status = OOD

@@ -43,16 +43,17 @@ def novelty_threshold(known: np.ndarray, hidden: np.ndarray, options: Options) -
     return min(_equal_rates(known, hidden, plenty), most, edge), plenty
 
 
-def ood_limit(distances: np.ndarray, width: int, n_classes: int) -> float:
+def ood_limit(distances: np.ndarray, share: float, width: int, n_classes: int) -> float:
     """The distance beyond which a point is farther from all classes than they are from each other.
 
+    `distances` are those of hidden classes, of which at least this `share` stays within the limit.
     Few classes say little about how far the next may lie, and the less so the fewer the dimensions:
     the log of the distance between two random points varies by 1 / sqrt(2 width).
     """
     ordered = np.sort(distances)
     margin = min(3 * (1 + 2 / n_classes) / math.sqrt(2 * width), _WIDEST_OOD_MARGIN)
     return (
-        float(max(ordered[int(0.97 * len(ordered))], ordered[len(ordered) // 2] * math.exp(margin)))
+        float(max(ordered[int(share * len(ordered))], ordered[len(ordered) // 2] * math.exp(margin)))
         or math.inf
     )
 

@@ -68,7 +68,9 @@ class _Outcome(NamedTuple):
         """Whether it is better by more than chance explains, on the queries that both have seen."""
         count = min(len(self.right), len(other.right))
         gains = other.losses(count) - self.losses(count)
-        return gains.mean() > gains.std() / np.sqrt(count) + 0.001
+        # The sample is sparser than the gallery, which flatters a small K: ask more of a ballot.
+        doubt = 1 if self.ballot == other.ballot else 2
+        return gains.mean() > doubt * gains.std() / np.sqrt(count) + 0.001
 
     @property
     def setting(self) -> Setting:
