@@ -23,6 +23,7 @@ ENCODE = FunctionType(types.void, Floats, Floats, types.int64, Floats)  # point,
 GUESS = FunctionType(types.void, Floats, types.int64, types.int64, Floats, Floats)  # see `_guess_euclidean`
 MEASURE = FunctionType(types.float32, Floats, Floats, types.int64)  # point, point, width
 
+NO_ERRORS = np.zeros(BLOCK, np.float32)
 UNDERFLOW = np.float32(1e-18)  # below this, float32 cannot hold a distance's square
 
 
@@ -35,12 +36,13 @@ class Codec(NamedTuple):
     guess: Any  # guesses one query's distances to a run of points
     guess_four: Any  # the same for four queries, or None if that would gain little
     measure: Any  # the true distance, or None if guesses have no error
+    bounded: bool = True  # if not, codes have no error word and guesses are taken as they are
 
 
 @helper(inline=True)
 def query_words(width: int) -> int:
-    """Words to set aside for a code or a prepared query, with room to write whole strips."""
-    return (width + 3 * STRIP) & -STRIP
+    """Words to set aside for a code or a prepared query, with room to rotate a vector behind it."""
+    return (9 * width // 4 + 24 * STRIP) & -STRIP
 
 
 @helper(strict=True, inline=True)

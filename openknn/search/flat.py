@@ -12,21 +12,19 @@ from numba import types
 from openknn.jit import direct, helper, kernel
 from openknn.search import shortlist as shortlists
 from openknn.search.buffer import Buffer
-from openknn.search.codes import ENCODE, ERROR, GUESS, MEASURE, Codec, query_words
+from openknn.search.codes import ENCODE, ERROR, GUESS, MEASURE, NO_ERRORS, Codec, query_words
 from openknn.search.lanes import BLOCK, STRIP
 from openknn.search.native import (
-    CACHE_LINE,
     Floats,
     Pointer,
     Struct,
     allocate,
     as_floats,
     as_ints,
-    as_longs,
     release,
 )
-from openknn.search.parallel import in_parallel
-from openknn.search.shortlist import open_shortlist, shortlist_bytes
+from openknn.search.plan import Plan, open_plan
+from openknn.search.shortlist import open_shortlist
 from openknn.search.table import Table, open_table
 
 SEGMENT = 4096
@@ -43,7 +41,7 @@ _FLAT = Struct(
     prepare=types.int64,
     guess=types.int64,
     guess_four=types.int64,
-    measure=types.int64,
+    bounded=types.int64,
     backwards=types.int64,
 )
 _open_flat = _FLAT.opener
@@ -53,8 +51,10 @@ _call_encode, _call_guess = ENCODE.caller, GUESS.caller
 class Flat:
     """Codes for every slot of a table, which reports its changes through `added` and `removed`."""
 
+    name = "flat"
+
     def __init__(self, table: Table, codec: Codec) -> None:
-        self._table, self._codec = table, codec
+        self._table = table
         self._words = codec.words(table.width)
         self._blocks = Buffer(np.float32, (self._words, BLOCK))
         self._centres = Buffer(np.float32, (table.width,))
@@ -66,13 +66,25 @@ class Flat:
             encode=ENCODE.address(codec.encode),
             prepare=ENCODE.address(codec.prepare),
             guess=GUESS.address(codec.guess),
-            measure=MEASURE.address(codec.measure) if codec.measure else 0,
+            guess_four=GUESS.address(codec.guess_four) if codec.guess_four else 0,
+            bounded=codec.bounded,
         )
         self.address = ctypes.addressof(self._fields)
         self._encode = direct(_encode, 0, 0, 0, 0)
-        floats, longs = np.empty(0, np.float32), np.empty(0, np.int64)
-        self._search = direct(_search, 0, floats, longs, floats, 0, 0.0, False, 0, 0)
+        self._plan = Plan(
+            _scan,
+            grain=1,
+            layout=self.address,
+            table=table.address,
+            measure=MEASURE.address(codec.measure) if codec.measure else 0,
+            tile=_TILE,
+            fixed_bytes=4 * (SEGMENT + 2 * 64),
+            query_bytes=4 * query_words.py_func(table.width),
+        )
         self.added_many(0)
+
+    def plan(self, k: int = 1, exact: bool = True) -> Plan:
+        return self._plan
 
     def added(self, slot: int) -> None:
         if slot >= self._capacity:
@@ -107,30 +119,7 @@ class Flat:
         self._fields.centres = self._centres.address
         self._writes_left = (self._writes_left + [0] * segments)[:segments]
         self._capacity = capacity
-
-    def nearest(
-        self, point: np.ndarray, found: np.ndarray, distances: np.ndarray, radius: float, as_ids: bool
-    ) -> int:
-        return self._search(self.address, point, found, distances, 1, radius, as_ids, 0, 0)
-
-    def nearest_many(
-        self,
-        points: np.ndarray,
-        found: np.ndarray,
-        distances: np.ndarray,
-        radius: float,
-        as_ids: bool,
-        groups: int,
-        skipped: int,
-    ) -> None:
-        if len(points) >= 4 and self._codec.guess_four and not self._fields.guess_four:
-            self._fields.guess_four = GUESS.address(self._codec.guess_four)
-
-        def search(start: int, stop: int) -> None:
-            part = (array[start:stop].ravel() for array in (points, found, distances))
-            self._search(self.address, *part, stop - start, radius, as_ids, groups, skipped + 4 * start)
-
-        in_parallel(search, len(points), max(16, 30_000_000 // (self._table.size * self._words + 100_000)))
+        self._plan.grain = max(16, 30_000_000 // (capacity * self._words + 100_000))
 
     def _write(self, slot: int, vacated: int) -> None:
         segment = slot // SEGMENT
@@ -184,16 +173,10 @@ def _encode(address: int, start: int, stop: int, vacated: int) -> None:
     release(memory)
 
 
-@helper(inline=True)
-def scan_bytes(width: int, n_queries: int) -> int:
-    """The working memory that `scan` needs."""
-    return 4 * (SEGMENT + 2 * 64 + n_queries * query_words(width))
-
-
-@helper(inline=True)
-def scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
-    """Offer every point to `n_queries` shortlists, which lie `list_bytes` apart from the address `lists`."""
-    flat = _open_flat(address)
+@helper
+def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
+    """Offer every point to every query."""
+    flat = _open_flat(open_plan(address).layout)
     size, width, words = open_table(flat.table).size, open_table(flat.table).width, flat.words
     guesses, pitch = as_floats(memory), query_words(width)
     prepared = guesses + (SEGMENT + 64 + STRIP)
@@ -211,6 +194,7 @@ def scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int)
         stop = size if segment == segments - 1 else (segment + 1) * SEGMENT
         for first in range(segment * SEGMENT, stop, run):
             count, blocks = run if first + run < stop else stop - first, flat.blocks + first * words
+            errors, stride = (blocks, words) if flat.bounded else (as_floats(NO_ERRORS), 0)
             i = 0
             while i < n_queries:
                 group = 4 if flat.guess_four and i + 4 <= n_queries else 1
@@ -223,43 +207,7 @@ def scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int)
                         guesses + j * ((count + BLOCK - 1) & -BLOCK),
                         prepared[(i + j) * pitch + ERROR],
                     )
-                    shortlists.sift(shortlist, own, count, blocks, words, slack, as_ints(blocks), first)
+                    shortlists.sift(shortlist, own, count, errors, stride, slack, as_ints(blocks), first)
                     if shortlist.count > 2 * shortlist.k + 16:
                         shortlists.tighten(shortlist)
                 i += group
-
-
-@kernel(allocates=False)
-def _search(
-    address: int,
-    queries: np.ndarray,
-    found: np.ndarray,
-    distances: np.ndarray,
-    n_queries: int,
-    radius: float,
-    as_ids: bool,
-    groups: int,
-    skipped: int,
-) -> int:
-    """Search for queries laid end to end, and return how many points the last one found."""
-    flat = _open_flat(address)
-    width, k = open_table(flat.table).width, len(found) // n_queries
-    tile = _TILE if k <= 256 else 4
-    tile, list_bytes = tile if tile < n_queries else n_queries, shortlist_bytes(k)
-    memory = allocate(CACHE_LINE + tile * list_bytes + scan_bytes(width, tile))
-    if not memory:
-        raise MemoryError
-    lists, count = (memory + CACHE_LINE) & -CACHE_LINE, 0
-    for first in range(0, n_queries, tile):
-        size = tile if first + tile < n_queries else n_queries - first
-        for i in range(size):
-            query = as_floats(queries) + (first + i) * width
-            shortlist = shortlists.start(lists + i * list_bytes, flat.table, flat.measure, query, k, radius)
-            if groups:
-                shortlist.groups, shortlist.skipped = groups, as_ints(skipped)[first + i]
-        scan(address, lists, list_bytes, size, lists + tile * list_bytes)
-        for i in range(size):
-            shortlist, row = open_shortlist(lists + i * list_bytes), (first + i) * k
-            count = shortlists.report(shortlist, as_longs(found) + row, as_floats(distances) + row, as_ids)
-    release(memory)
-    return count

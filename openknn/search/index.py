@@ -4,16 +4,32 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from openknn import archive
 from openknn.errors import InputError, NotFoundError
+from openknn.search.approximate import Approximate
 from openknn.search.buffer import Buffer
 from openknn.search.codes import CODECS
 from openknn.search.flat import Flat
+from openknn.search.kdtree import KDTree
 from openknn.search.table import Table
 
-KINDS = ("auto", "flat")
+KINDS = ("auto", "flat", "kdtree", "anchors", "lsh")
+
+_WIDEST_TREE = 12
+_FEWEST_TO_FILTER = 512  # points; with fewer, there is nothing to audit
+
+
+class Stats(msgspec.Struct, frozen=True):
+    """The `index` in use, its `points` and `cells`, and the `recall` measured on `audits` exact searches."""
+
+    index: str
+    points: int
+    recall: float
+    audits: int
+    cells: int
 
 
 class Index:
@@ -55,7 +71,9 @@ class Index:
         self.width, self.distance, self.recall, self.kind = width, distance, float(recall), kind
         self._table = Table(width, columns or {})
         self.columns = _Columns(self._table.columns)
-        self._layout = Flat(self._table, CODECS[distance])
+        self._layout: Flat | KDTree | Approximate = Flat(self._table, CODECS[distance])
+        self._goal, self._goal_size = _goal(width, distance, recall, kind)
+        self._move_at = self._goal_size
 
     def __len__(self) -> int:
         return self._table.size
@@ -88,6 +106,8 @@ class Index:
         if not self._table.append(point, id):
             raise InputError(f"id {id} is in use; give each point its own")
         self._layout.added(slot)
+        if slot + 1 >= self._move_at:
+            self._move_over()
         return slot
 
     def add_many(self, points: np.ndarray, ids: Any) -> np.ndarray:
@@ -97,6 +117,8 @@ class Index:
                 raise InputError("some of the ids are repeated or in use; give each point its own")
             self._table.extend(points, ids)
             self._layout.added_many(start)
+            if len(self) >= self._move_at:
+                self._move_over(sample_now=len(ids) > 1)
         return np.arange(start, len(self))
 
     def remove(self, id: int) -> None:
@@ -105,6 +127,8 @@ class Index:
         if slot < 0:
             raise NotFoundError(f"no point has id {id}")
         self._layout.removed(slot)
+        if 4 * table.size < self._goal_size and self._layout.name != "flat":
+            self._layout, self._move_at = Flat(table, CODECS[self.distance]), self._goal_size
         if 32 < table.capacity // 2 > table.size:
             table.fit(table.size)
             self._layout.fit()
@@ -131,7 +155,8 @@ class Index:
         Their slots (or ids) go to `found`, an int64 array, and their distances to `distances`, a float32
         array: nearest first, ties to the lower id. Points beyond `radius` are left out.
         """
-        return self._layout.nearest(point, found, distances, radius, as_ids)
+        plan = self._layout.plan(len(found))
+        return plan.search(plan.address, point, found, distances, 1, radius, as_ids, 0, 0)
 
     def nearest_many(
         self,
@@ -151,11 +176,24 @@ class Index:
             if column.array.dtype != np.int32 or column.array.ndim != 1 or skipped.shape != (len(points),):
                 raise InputError("skip needs an int32 column and one value for each point")
             groups = column.address
-        shape = len(points), min(k, len(self))
-        found, distances = np.empty(shape, np.int64), np.empty(shape, np.float32)
-        if found.size:
-            self._layout.nearest_many(points, found, distances, radius, as_ids, groups, skipped.ctypes.data)
-        return found, distances
+        k = min(k, len(self))
+        plan = self._layout.plan(k, exact=bool(skip) or not k)
+        return plan.search_many(points, k, radius, as_ids, groups, skipped.ctypes.data)
+
+    def watch(self, queries: np.ndarray) -> None:
+        """Let audits see rows that are about to be searched for, so that `recall` holds for their like.
+
+        Without this, it holds for queries like the stored points. This counts as a change.
+        """
+        if isinstance(self._layout, Approximate):
+            self._layout.watch(queries)
+
+    def stats(self, k: int = 10) -> Stats:
+        """What the index is now, and the recall that audits measure for searches of `k` points."""
+        layout = self._layout
+        if not isinstance(layout, Approximate):
+            return Stats(layout.name, len(self), recall=1.0, audits=0, cells=0)
+        return Stats(layout.name, len(self), *layout.measured_recall(k), cells=len(layout.filter))
 
     def state(self) -> archive.State:
         size = len(self)
@@ -166,6 +204,7 @@ class Index:
             "points": self.points[:size].copy(),
             "ids": self.ids[:size].copy(),
             "columns": {name: column[:size].copy() for name, column in self.columns.items()},
+            "approximate": self._layout.state() if isinstance(self._layout, Approximate) else None,
         }
 
     @classmethod
@@ -177,10 +216,38 @@ class Index:
             raise ValueError("its points are not finite vectors")
         layout = {name: (column.dtype, column.shape[1:]) for name, column in columns.items()}
         index = cls(points.shape[1], state["distance"], state["recall"], state["kind"], layout)
+        if state["approximate"]:
+            index._move_at = math.inf
         index.add_many(points, archive.checked(state["ids"], "i8", len(points)))
+        if state["approximate"]:
+            index._move_over(state=state["approximate"])
         for name, (dtype, shape) in layout.items():
             index.columns[name][: len(points)] = archive.checked(columns[name], dtype, len(points), *shape)
         return index
+
+    def _move_over(self, sample_now: bool = False, state: archive.State | None = None) -> None:
+        """Leave the flat index for the one that suits this store."""
+        if self._goal == "kdtree":
+            self._layout = KDTree(self._table, self.distance)
+        elif isinstance(self._layout, Flat):
+            self._layout = Approximate(self._layout, self._table, self._goal, self.recall, state)
+            if sample_now:  # otherwise the next adds share the audits, so that none of them stalls
+                self._layout.audit_changes(len(self))
+        self._move_at = math.inf
+
+
+def _goal(width: int, distance: str, recall: float, kind: str) -> tuple[str, float]:
+    """The index to move over to, and the size at which that pays. What does not apply stays flat."""
+    suits_tree, suits_signs = distance in ("euclidean", "manhattan"), distance == "euclidean" and recall < 1
+    if kind == "kdtree" and suits_tree:
+        return kind, 0
+    if kind in ("anchors", "lsh") and suits_signs:
+        return kind, _FEWEST_TO_FILTER
+    if kind == "auto" and suits_tree and width <= _WIDEST_TREE:
+        return "kdtree", 256 << max(width, 3)
+    if kind == "auto" and suits_signs:
+        return "anchors", min(max(2_000_000 // width, 2048), 32_768)
+    return "flat", math.inf
 
 
 def check_options(distance: str, recall: float, kind: str) -> None:

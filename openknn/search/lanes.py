@@ -221,11 +221,10 @@ def multiply_add(builder: Any, lanes: Lanes, a: Any, b: Any, c: Any) -> Any:
     return call_llvm(builder, f"llvm.fmuladd.{lanes.suffix}", lanes.vector, a, b, c)
 
 
-def _exact_root(builder: Any, lanes: Lanes, values: Any) -> Any:
-    return call_llvm(builder, f"llvm.sqrt.{lanes.suffix}", lanes.vector, values)
-
-
-root = _operation()(_exact_root)
+@_operation(lambda lanes: Lanes(lanes.dtype, 2 * lanes.count))
+def interleave(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
+    """Twice as many lanes, taken from `a` and `b` in turn."""
+    return _shuffle(builder, a, b, [i // 2 + i % 2 * lanes.count for i in range(2 * lanes.count)])
 
 
 @_operation()
@@ -238,7 +237,7 @@ def rough_root(builder: Any, lanes: Lanes, values: Any) -> Any:
         return call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", part.type, part, part, _I16(-1))
 
     if PATH == "portable":
-        return _exact_root(builder, lanes, values)
+        return call_llvm(builder, f"llvm.sqrt.{lanes.suffix}", lanes.vector, values)
     return builder.fmul(values, _by_register(builder, 8 if PATH == "avx2" else 16, inverse_root, values))
 
 

@@ -6,6 +6,7 @@ pointers. The Python object that fills a struct keeps the arrays alive and refre
 """
 
 import ctypes
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +20,12 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 Floats = types.CPointer(types.float32)
 Ints = types.CPointer(types.int32)
 Longs = types.CPointer(types.int64)
+Shorts = types.CPointer(types.uint16)
 Bytes = types.CPointer(types.uint8)
 Pointer = Any  # for annotations: a pointer or struct inside a kernel
+
+# A helper is compiled anew for each integer type, and each constant, that it is called with.
+int64: Any = np.int64
 
 CACHE_LINE = 64
 
@@ -53,7 +58,7 @@ def _converter(target: Any) -> Any:
     return convert
 
 
-as_floats, as_ints, as_longs, as_bytes = map(_converter, (Floats, Ints, Longs, Bytes))
+as_floats, as_ints, as_longs, as_shorts, as_bytes = map(_converter, (Floats, Ints, Longs, Shorts, Bytes))
 
 
 @type_callable(operator.add)
@@ -87,10 +92,16 @@ class Struct:
 
     def __init__(self, **fields: Any) -> None:
         self.size = 8 * len(fields)
-        places = [(name, {"type": kind, "offset": 8 * i}) for i, (name, kind) in enumerate(fields.items())]
+        places: Any = [
+            (name, {"type": kind, "offset": 8 * i}) for i, (name, kind) in enumerate(fields.items())
+        ]
         self.type = _Record(places, self.size, aligned=True)
         self.opener = _converter(self.type)
-        self.new = type("Fields", (ctypes.Structure,), {"_fields_": [(n, ctypes.c_int64) for n in fields]})
+        in_python = [
+            (name, ctypes.c_double if kind == types.float64 else ctypes.c_int64)
+            for name, kind in fields.items()
+        ]
+        self.new = type("Fields", (ctypes.Structure,), {"_fields_": in_python})
 
 
 class FunctionType:
@@ -111,8 +122,9 @@ class FunctionType:
             return result(types.int64, values), build
 
         self.caller = caller
+        self.address = functools.cache(self._address)
 
-    def address(self, function: Any) -> int:
+    def _address(self, function: Any) -> int:
         """Compile a helper, which must not raise, and return where its code lies."""
         function.compile(self._signature)
         compiled = function.overloads[self._signature.args]
@@ -142,7 +154,8 @@ def copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
     """Copy `count` items. The two ranges may overlap."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cgutils.raw_memmove(builder, *arguments, target.dtype.bitwidth // 8)
+        to, start, items = arguments
+        cgutils.raw_memmove(builder, to, start, items, target.dtype.bitwidth // 8)
 
     return types.void(target, target, types.int64), build
 

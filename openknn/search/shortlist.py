@@ -9,7 +9,7 @@ from numba import types
 
 from openknn.jit import helper
 from openknn.search import lanes
-from openknn.search.codes import MEASURE
+from openknn.search.codes import MEASURE, NO_ERRORS
 from openknn.search.lanes import BLOCK, STRIP, load_block
 from openknn.search.native import (
     CACHE_LINE,
@@ -53,19 +53,15 @@ _FAR = np.float32(3e38)
 
 
 @helper(inline=True)
-def _capacity(k: int) -> int:
-    return (4 * k + 256) & -64
-
-
-@helper(inline=True)
 def shortlist_bytes(k: int) -> int:
-    return _HEADER + 6 * 4 * (_capacity(k) + 64)
+    return _HEADER + 6 * 4 * ((4 * k + 320) & -64)
 
 
 @helper(inline=True)
 def start(address: int, table_address: int, measure: int, query: Pointer, k: int, radius: float) -> Pointer:
     """Lay out an empty shortlist in `shortlist_bytes(k)` bytes."""
-    shortlist, table, capacity = open_shortlist(address), open_table(table_address), _capacity(k)
+    shortlist, table = open_shortlist(address), open_table(table_address)
+    capacity = (shortlist_bytes(k) - _HEADER) // (6 * 4) - 64
     shortlist.lower = as_floats(address + _HEADER)
     shortlist.upper = shortlist.lower + (capacity + 64)
     shortlist.slots = as_ints(shortlist.upper + (capacity + 64))
@@ -221,7 +217,7 @@ def sift(
         bound = _first_limit(shortlist, guesses, count, errors, words) + slack
         shortlist.limit = bound if bound < shortlist.limit else shortlist.limit
     lower, upper, listed = shortlist.lower, shortlist.upper, shortlist.slots
-    reach = shortlist.limit * np.float32(1.000001) + slack
+    reach = shortlist.limit + slack
     for first in range(0, count, BLOCK):
         block_errors = errors + first * words
         passed = load_block(guesses + first) - load_block(block_errors) <= reach
@@ -240,7 +236,13 @@ def sift(
             tighten(shortlist)
             if 2 * shortlist.count > shortlist.capacity:  # ties, or bounds too loose to tell points apart
                 settle(shortlist)
-            reach = shortlist.limit * np.float32(1.000001) + slack
+            reach = shortlist.limit + slack
+
+
+@helper(inline=True)
+def sift_known(shortlist: Pointer, distances: Pointer, count: int, slots: Pointer) -> None:
+    """`sift` for distances that are taken as they are."""
+    sift(shortlist, distances, count, as_floats(NO_ERRORS), np.int64(0), np.float32(0), slots, np.int64(-1))
 
 
 @helper(inline=True)

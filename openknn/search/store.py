@@ -13,7 +13,7 @@ import numpy as np
 from openknn import archive
 from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError, NotFoundError
-from openknn.search.index import Index, check_options
+from openknn.search.index import Index, Stats, check_options
 from openknn.search.space import Space
 
 _SETTLING = 64  # until this many vectors have come, the origin may still change
@@ -78,6 +78,12 @@ class Store:
         """How many values a vector has; None until the first one says."""
         return self._space.width
 
+    @property
+    def stats(self) -> Stats:
+        """The index now in use, and the recall that exact audits measure for the 10 nearest."""
+        with self._lock:
+            return Stats("flat", 0, 1.0, 0, 0) if self._index is None else self._index.stats()
+
     def add(self, x: Any) -> int:
         """Store a copy of a vector and return its id. Ids count up from 0 and are never reused."""
         if self._next_id < _SETTLING:
@@ -129,7 +135,10 @@ class Store:
             if not k:
                 self._space.rows(as_vector(x, self.width)[None])
                 return Neighbors(ids, distances)
-            self._index.nearest(self._space.point(x), ids, distances, math.inf, True)
+            point = self._space.point(x)
+            if self.recall < 1:
+                self._index.watch(point[None])
+            self._index.nearest(point, ids, distances, math.inf, True)
             return Neighbors(ids, self._space.reported(distances))
 
     def search_many(self, X: Any, k: int = 10) -> Neighbors:
@@ -138,7 +147,9 @@ class Store:
             k, rows = _checked_k(k), self._space.rows(as_matrix(X, self.width))
             if self._index is None:
                 return Neighbors(np.empty((len(rows), 0), np.int64), np.empty((len(rows), 0), np.float32))
-            ids, distances = self._index.nearest_many(self._space.embedding.many(rows), k, as_ids=True)
+            points = self._space.embedding.many(rows)
+            self._index.watch(points)
+            ids, distances = self._index.nearest_many(points, k, as_ids=True)
             return Neighbors(ids, self._space.reported(distances))
 
     def within(self, x: Any, radius: float) -> Neighbors:

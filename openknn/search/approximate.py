@@ -1,0 +1,227 @@
+"""Approximate search: sign codes choose candidates, which are measured; exact audits set the effort."""
+
+import numpy as np
+
+from openknn import archive
+from openknn.jit import helper, kernel
+from openknn.search import audits
+from openknn.search import shortlist as shortlists
+from openknn.search.anchors import Anchors
+from openknn.search.audits import MAX_K, Effort
+from openknn.search.codes import CODECS, MEASURE
+from openknn.search.flat import Flat
+from openknn.search.lsh import SignScan
+from openknn.search.plan import Plan, open_plan, run, run_inner
+from openknn.search.shortlist import open_shortlist
+from openknn.search.signs import SIGNS
+from openknn.search.table import Table
+
+_USUAL_K = 10  # the k by which real queries are judged
+_BATCH = 8  # audits that share one exact scan
+_FEWEST, _MOST = 128, 1024  # audits in a sample: below the first, search is exact
+_MOST_PROBES, _MOST_DEPTH = 1024, 1536  # what an audit can see
+
+
+class Approximate:
+    """The flat index, and beside it a filter that is used whenever audits show it good enough and quicker.
+
+    Stored points are audited as the store changes. Real queries are audited too if they are shown to
+    `watch`, and take over when they prove harder than the stored points.
+    """
+
+    def __init__(
+        self, flat: Flat, table: Table, kind: str, recall: float, state: archive.State | None
+    ) -> None:
+        self._flat, self._table, self._recall, self.name = flat, table, recall, kind
+        self.filter = (SignScan if kind == "lsh" else Anchors)(table, state and state["filter"])
+        self._plans: dict[int, Plan] = {}
+        self._stored, self._asked = audits.no_needs(), audits.no_needs()  # samples, oldest first
+        self._waiting = np.empty((0, table.width), np.float32)  # queries for the next audit
+        self._changes = self._audits = self._queries_to_skip = 0
+        self._query_gap = 1
+        self._shape = [1, 1]  # points and cells at the last audit
+        if state is not None:
+            self._stored, self._asked = (
+                archive.checked(state[n], "f4", None, MAX_K, 3) for n in ("stored", "asked")
+            )
+            self._waiting = archive.checked(state["waiting"], "f4", None, table.width)
+            self._changes, self._audits, self._queries_to_skip, self._query_gap = map(int, state["counters"])
+            self._query_gap = max(self._query_gap, 1)
+            self._shape = [max(int(count), 1) for count in state["shape"]]
+            if not (
+                (self._stored >= 0).all() and (self._asked >= 0).all() and np.isfinite(self._waiting).all()
+            ):
+                raise ValueError("its audits hold impossible values")
+
+    def plan(self, k: int, exact: bool = False) -> Plan:
+        if exact or k > MAX_K:
+            return self._flat.plan()
+        plan = self._plans.get(k)
+        if plan is None:
+            effort = self._effort(k)
+            plan = self._plans.setdefault(k, self._plan_for(effort) if effort else self._flat.plan())
+        return plan
+
+    def measured_recall(self, k: int) -> tuple[float, int]:
+        """The recall of audited queries at the effort now in use, and how many they are."""
+        sample = self._asked if len(self._asked) >= _FEWEST else self._stored
+        effort = self._effort(k) if k <= MAX_K else None
+        return audits.recall_at(sample, k, effort)[0] if effort else 1.0, len(sample)
+
+    def added(self, slot: int) -> None:
+        self._flat.added(slot)
+        self.filter.added(slot)
+        self._count_changes(1)
+
+    def added_many(self, start: int) -> None:
+        self._flat.added_many(start)
+        self.filter.added_many(start)
+        self._plans = {}  # the filter may have started afresh
+        self.audit_changes(self._table.size - start)
+
+    def removed(self, slot: int) -> None:
+        self._flat.removed(slot)
+        self.filter.removed(slot)
+        self._count_changes(1)
+
+    def fit(self) -> None:
+        self._flat.fit()
+        self.filter.fit()
+
+    def watch(self, queries: np.ndarray) -> None:
+        """Audit a few of a batch of real queries: all of the first ones, then one in some hundreds."""
+        place = self._queries_to_skip if len(self._stored) >= _FEWEST else len(queries)
+        while place < len(queries):
+            self._waiting = np.concatenate([self._waiting, queries[place : place + 1]])
+            if len(self._waiting) >= _BATCH:
+                self._audit_queries()
+            place += self._query_gap
+        self._queries_to_skip = place - len(queries)
+
+    def state(self) -> archive.State:
+        return {
+            "filter": self.filter.state(),
+            "stored": self._stored,
+            "asked": self._asked,
+            "waiting": self._waiting,
+            "counters": [self._changes, self._audits, self._queries_to_skip, self._query_gap],
+            "shape": self._shape,
+        }
+
+    def _effort(self, k: int) -> Effort | None:
+        """None stands for exact search."""
+        if len(self._stored) < _FEWEST:
+            return None
+        effort = audits.least_effort(self._stored, k, self._recall)
+        if effort and audits.falls_short(self._asked, k, effort, self._recall):
+            harder = audits.least_effort(self._asked, k, self._recall)
+            effort = harder and Effort(*map(max, effort, harder))
+        return effort if effort and self._pays_off(effort) else None
+
+    def _pays_off(self, effort: Effort) -> bool:
+        """Compare the words that either search reads. A word fetched from afar counts double."""
+        (size, cells), width = self._shape, self._table.width
+        byte_words = CODECS["euclidean"].words(width)
+        scanned = size * min(effort.probes / cells, 1) * SIGNS.words(width)
+        return (
+            cells * byte_words + scanned + 2 * (effort.probes + effort.depth) * (width + 64)
+            < size * byte_words
+        )
+
+    def _plan_for(self, effort: Effort) -> Plan:
+        return Plan(
+            _scan,
+            grain=16,
+            inner=self.filter.candidates(int(effort.probes) + 1, effort.reach),
+            inner_k=int(effort.depth),
+            fallback=self._flat.plan(),
+            table=self._table.address,
+            measure=MEASURE.address(SIGNS.measure),
+            tile=16,
+        )
+
+    def _count_changes(self, count: int) -> None:
+        self._changes += count
+        if self._changes >= _BATCH * self._changes_per_audit():
+            self.audit_changes(0)
+
+    def _sample_size(self) -> int:
+        return min(max(self._table.size // 16, 2 * _FEWEST), _MOST)
+
+    def _changes_per_audit(self) -> int:
+        """The sample is renewed in the time that half as many changes are made as there are points."""
+        return 4 if len(self._stored) < _FEWEST else max(self._table.size // (2 * self._sample_size()), 8)
+
+    def audit_changes(self, count: int) -> None:
+        """Audit as many stored points as are due after `count` more changes."""
+        self._changes += count
+        size, due = self._table.size, min(self._changes // self._changes_per_audit(), self._sample_size())
+        if due < _BATCH:
+            return
+        self._changes, self._audits, self._plans = 0, self._audits + 1, {}
+        self._shape = [size, len(self.filter)]
+        if size <= 2 * MAX_K:
+            self._stored = self._asked = audits.no_needs()
+            return
+        slots = np.random.default_rng(self._audits).integers(size, size=due)
+        needs = self._audit(self._table.points.array[slots], slots)
+        self._stored = np.concatenate([self._stored, needs])[-self._sample_size() :]
+        self._asked = self._asked[-(-due * len(self._asked) // (2 * self._sample_size())) :]
+
+    def _audit_queries(self) -> None:
+        queries, self._waiting = self._waiting, self._waiting[:0]
+        needs, effort = self._audit(queries, None), self._effort(_USUAL_K)
+        have_changed = effort and audits.falls_short(needs, _USUAL_K, effort, self._recall)
+        self._asked = np.concatenate([self._asked[: 0 if have_changed else None], needs])[-_MOST:]
+        self._plans = {}
+        usual = audits.least_effort(self._stored, _USUAL_K, self._recall)
+        are_harder = usual and audits.falls_short(self._asked, _USUAL_K, usual, self._recall)
+        self._query_gap = 1 if len(self._asked) < (2 * _FEWEST if are_harder else 32) else 256
+
+    def _audit(self, queries: np.ndarray, own_slots: np.ndarray | None) -> np.ndarray:
+        """What each query needs to find each of its true neighbours, leaving out its own slot."""
+        truth = self._flat.plan().search_many(queries, MAX_K + 1)[0]
+        if own_slots is not None:
+            truth = np.take_along_axis(truth, np.argsort(truth == own_slots[:, None], kind="stable"), axis=1)
+        truth = truth[:, :MAX_K]
+        probes, reaches = self.filter.needs(queries, truth, _MOST_PROBES)
+        # Rank the codes with more effort than a search will take. A point beyond even that has no rank.
+        share = (3 + self._recall) / 4
+        enough = [
+            np.quantile(np.where(np.isinf(need), 0, need), share, method="higher")
+            for need in (probes, reaches)
+        ]
+        ranked = self.filter.candidates(int(enough[0]), enough[1]).search_many(queries, _MOST_DEPTH)[0]
+        depths = np.where((probes <= enough[0]) & (reaches <= enough[1]), np.inf, 0)
+        _find_ranks(truth, ranked, depths)
+        return np.stack([probes, reaches, depths], axis=2).astype(np.float32)
+
+
+@kernel(allocates=False)
+def _find_ranks(wanted: np.ndarray, ranked: np.ndarray, ranks: np.ndarray) -> None:
+    for i in range(len(wanted)):
+        for j in range(wanted.shape[1]):
+            for rank in range(ranked.shape[1]):
+                if ranked[i, rank] == wanted[i, j]:
+                    ranks[i, j] = rank + 1
+                    break
+
+
+@helper
+def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
+    """Measure the best candidates of the inner plan. If it has too few, search exactly."""
+    plan = open_plan(address)
+    candidate_bytes = run_inner(plan, lists, list_bytes, n_queries, memory)
+    for i in range(n_queries):
+        shortlist, candidates = (
+            open_shortlist(lists + i * list_bytes),
+            open_shortlist(memory + i * candidate_bytes),
+        )
+        shortlists.settle(candidates)
+        if candidates.count < shortlist.k:
+            run(plan.fallback, lists + i * list_bytes, list_bytes, 1, memory + n_queries * candidate_bytes)
+            continue
+        for j in range(candidates.count):
+            candidates.lower[j], candidates.upper[j] = 0, 1  # no longer taken as known
+        shortlists.measure(candidates, np.float32(1))
+        shortlists.sift_known(shortlist, candidates.lower, candidates.count, candidates.slots)

@@ -1,0 +1,68 @@
+"""From audited queries to the least effort that delivers a recall.
+
+An audit finds a query's true neighbours, and notes for each what effort would have found it. So one
+sample serves every k and every recall, and nothing has to be searched twice.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+MAX_K = 100  # true neighbours that an audit looks at; a search for more is exact
+
+_MARGIN = 2.0  # standard errors by which the sample's recall must clear the target
+_DOUBT = 2.5  # and those by which it must fall short to show that an effort is too low
+
+
+class Effort(NamedTuple):
+    """How hard a search tries. A sample holds the same three, for each neighbour of each query."""
+
+    probes: float  # the most cells to scan
+    reach: float  # how remote a cell may be
+    depth: float  # how many candidates to measure
+
+
+def no_needs() -> np.ndarray:
+    return np.empty((0, MAX_K, len(Effort._fields)), np.float32)
+
+
+def recall_at(needs: np.ndarray, k: int, effort: Effort) -> tuple[float, float]:
+    """The recall of a sample's queries at an effort, and its standard error."""
+    return _mean_and_error(np.logical_and.reduce(needs[:, :k] <= np.array(effort, np.float32), axis=2))
+
+
+def falls_short(needs: np.ndarray, k: int, effort: Effort, target: float) -> bool:
+    """Whether a sample shows, beyond chance, that an effort misses the target."""
+    if not len(needs):
+        return False
+    recall, error = recall_at(needs, k, effort)
+    return recall + _DOUBT * max(error, (target * (1 - target) / (k * len(needs))) ** 0.5) < target
+
+
+def least_effort(needs: np.ndarray, k: int, target: float) -> Effort | None:
+    """An effort at which the sample's recall safely meets the target, or None if it shows none."""
+    probes, reaches, depths = np.moveaxis(needs[:, :k], 2, 0)
+    error = max(
+        _mean_and_error(reaches <= _quantile(reaches, target))[1],
+        (target * (1 - target) / probes.size) ** 0.5,
+    )
+    allowed = 1 - target - _MARGIN * error
+    if allowed <= 0:
+        return None
+    # Part of the misses may be the codes' fault, and part may lie in cells beyond the last probe.
+    has_cells = probes.max() > 1
+    depth = max(_quantile(depths, 1 - allowed * (0.25 if has_cells else 1)), k)
+    most_probes = _quantile(probes, 1 - allowed * 0.35)
+    reach = _quantile(np.where((depths <= depth) & (probes <= most_probes), reaches, np.inf), 1 - allowed)
+    effort = Effort(most_probes, reach, depth)
+    return effort if np.isfinite(effort).all() else None
+
+
+def _quantile(values: np.ndarray, share: float) -> float:
+    place = min(int(share * values.size), values.size - 1)
+    return float(np.partition(values, place, axis=None)[place])
+
+
+def _mean_and_error(found: np.ndarray) -> tuple[float, float]:
+    by_query = found.mean(axis=1)  # one query's neighbours are found or missed together
+    return float(by_query.mean()), float(by_query.std() / len(by_query) ** 0.5)

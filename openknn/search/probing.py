@@ -1,0 +1,162 @@
+"""The kernels of the anchor cells: probing them for a query, and moving points between them."""
+
+import numpy as np
+
+from openknn.jit import helper, kernel
+from openknn.search import lanes, signs
+from openknn.search import pages as cells
+from openknn.search import shortlist as shortlists
+from openknn.search.codes import measure_euclidean, query_words
+from openknn.search.lanes import BLOCK, STRIP
+from openknn.search.native import Pointer, as_floats, as_ints, int64, prefetch
+from openknn.search.pages import PAGE, first_count, open_pages, prefetch_page
+from openknn.search.plan import open_plan, run_inner
+from openknn.search.shortlist import open_shortlist
+from openknn.search.table import open_table
+
+_RUN = 4096  # guesses that are sifted together
+_WIDEST_GAP = np.float32(2)
+
+
+def remoteness(distances: np.ndarray) -> np.ndarray:
+    """For rows of sorted distances to anchors, the `reach` at which `scan` probes each.
+
+    It is the relative gap to the nearest anchor, times the root of the rank. So a query deep inside a
+    cell probes few others, and one between many cells probes many, but not without end.
+    """
+    squares = distances * distances
+    with np.errstate(over="ignore"):
+        gaps = np.minimum((squares - squares[:, :1]) / (squares[:, :1] + np.float32(1e-37)), _WIDEST_GAP)
+    return gaps * np.sqrt(np.arange(1, distances.shape[1] + 1, dtype=np.float32))
+
+
+@helper(strict=True, inline=True)
+def _count_probes(route: Pointer, counts: Pointer, reach: float, wanted: int) -> int:
+    """How many of the nearest cells to probe: those within `reach`, and more until they hold enough."""
+    nearest, held = route.lower[0] * route.lower[0], 0
+    for rank in range(route.count):
+        gap = (route.lower[rank] * route.lower[rank] - nearest) / (nearest + np.float32(1e-37))
+        if (
+            held >= wanted
+            and (gap if gap < _WIDEST_GAP else _WIDEST_GAP) * np.sqrt(np.float32(rank + 1)) > reach
+        ):
+            return rank
+        held += counts[route.slots[rank]]
+    return route.count
+
+
+def scan_bytes(width: int) -> int:
+    return 4 * (2 * (_RUN + 2 * PAGE) + query_words.py_func(width))
+
+
+@helper(inline=True)
+def _prefetch_cell(pages: Pointer, cell: int) -> None:
+    if pages.counts[cell]:
+        page, count = pages.heads[cell], first_count(pages, cell)
+        for _ in range(3):
+            prefetch_page(pages, page, count)
+            page, count = pages.next_pages[page], PAGE
+            if page < 0:
+                break
+
+
+@helper(inline=True)
+def _probe(pages: Pointer, route: Pointer, probes: int, shortlist: Pointer, guesses: Pointer) -> None:
+    slots, prepared = as_ints(guesses + (_RUN + 2 * PAGE)), guesses + 2 * (_RUN + 2 * PAGE)
+    width, filled = route.width, int64(0)
+    _prefetch_cell(pages, route.slots[0])
+    for rank in range(probes):
+        cell = route.slots[rank]
+        if rank + 1 < probes:
+            _prefetch_cell(pages, route.slots[rank + 1])
+        signs.prepare(route.query, route.points + cell * width, width, prepared)
+        page, count = pages.heads[cell] if pages.counts[cell] else -1, first_count(pages, cell)
+        while page >= 0:
+            signs.guess(pages.blocks + page * PAGE * pages.words, count, width, prepared, guesses + filled)
+            for lane in range(0, PAGE, BLOCK):
+                lanes.store(slots + (filled + lane), lanes.load_block(pages.slot_at + (page * PAGE + lane)))
+            filled += count
+            page, count = pages.next_pages[page], PAGE
+            if filled > _RUN - PAGE:
+                shortlists.sift_known(shortlist, guesses, filled, slots)
+                filled = 0
+    shortlists.sift_known(shortlist, guesses, filled, slots)
+
+
+@helper
+def scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
+    """Offer each query the points of the cells near it, by their sign codes."""
+    plan = open_plan(address)
+    pages, route_bytes = open_pages(plan.layout), run_inner(plan, lists, list_bytes, n_queries, memory)
+    for i in range(n_queries):
+        shortlist, route = open_shortlist(lists + i * list_bytes), open_shortlist(memory + i * route_bytes)
+        shortlists.settle(route)
+        probes = _count_probes(route, pages.counts, plan.reach, shortlist.k)
+        _probe(pages, route, probes, shortlist, as_floats(memory + n_queries * route_bytes))
+
+
+@kernel(allocates=False)
+def seat(address: int, anchors_address: int, slots: np.ndarray, targets: np.ndarray) -> None:
+    """Put each slot in its target cell."""
+    pages, anchors = open_pages(address), open_table(anchors_address)
+    points, width = open_table(pages.table).points, anchors.width
+    for i in range(len(slots)):
+        if i + 4 < len(slots):
+            for j in range(0, width, STRIP):
+                prefetch(points + (slots[i + 4] * width + j))
+        cells.insert(pages, targets[i], slots[i], anchors.points + targets[i] * width)
+
+
+@kernel(allocates=False)
+def follow_removal(address: int, slot: int) -> int:
+    return cells.follow_removal(open_pages(address), slot)
+
+
+@kernel(allocates=False)
+def empty(address: int, cell: int, slots: np.ndarray) -> None:
+    cells.empty(open_pages(address), cell, as_ints(slots))
+
+
+@kernel(allocates=False)
+def renumber(address: int, old: int, new: int) -> None:
+    """Give a cell the number of an empty one."""
+    pages = open_pages(address)
+    page = pages.heads[new] = pages.heads[old] if pages.counts[old] else -1
+    pages.counts[new], pages.counts[old] = pages.counts[old], 0
+    while page >= 0:
+        pages.owners[page] = new
+        page = pages.next_pages[page]
+
+
+@kernel(allocates=False)
+def release_strays(
+    address: int, anchors_address: int, near: np.ndarray, rivals: np.ndarray, strays: np.ndarray
+) -> int:
+    """Evict and list the points of the `near` cells that are nearer to a rival's anchor than to their own."""
+    pages, anchors, found = open_pages(address), open_table(anchors_address), 0
+    points, width = open_table(pages.table).points, anchors.width
+    for i in range(len(near)):
+        cell = near[i]
+        page, count = pages.heads[cell] if pages.counts[cell] else -1, first_count(pages, cell)
+        while page >= 0:
+            slots = pages.slot_at + page * PAGE
+            for lane in range(count):
+                for j in range(0, width if lane + 6 < count else 0, STRIP):
+                    prefetch(points + (slots[lane + 6] * width + j))
+                point = points + slots[lane] * width
+                own, is_stray = measure_euclidean(point, anchors.points + cell * width, width), False
+                for j in range(len(rivals)):
+                    is_stray |= measure_euclidean(point, anchors.points + rivals[j] * width, width) < own
+                strays[found] = slots[lane]
+                found += is_stray
+            page, count = pages.next_pages[page], PAGE
+    for i in range(found):
+        cells.evict(pages, strays[i])
+    return found
+
+
+@kernel(allocates=False)
+def add_rows(points: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> None:
+    for i in range(len(points)):
+        for j in range(points.shape[1]):
+            sums[groups[i], j] += points[i, j]
