@@ -1,15 +1,17 @@
 """The way from a vector to a verdict: view, neighbours, cases, judgement."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from openknn import archive
 from openknn.jit import direct
-from openknn.recognition.gallery import Gallery
+from openknn.recognition.gallery import Arrays, Gallery
 from openknn.recognition.judge import N_SIGNS, N_TRAITS, Rule, judge, judge_direction
 from openknn.recognition.options import MAX_K, VOTES, Options
-from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, NOVEL, SUMMARY
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY
 from openknn.recognition.view import GivenView, TunedView
 from openknn.recognition.vote import CASE, LOCAL, Ballot, make_cases
 from openknn.search.parallel import in_parallel
@@ -67,6 +69,17 @@ def _blank_ruling(n_queries: int, n_cases: int) -> Ruling:
     return Ruling(np.zeros(n_queries, SUMMARY), traits, np.zeros((n_queries, N_SIGNS)))
 
 
+@functools.cache
+def _direct_kernels() -> tuple[Callable, Callable]:
+    """`make_cases` and `judge` without numba's dispatch, which would take longer than they do."""
+    floats, slots, cases, evidence = (np.empty((0, 0), dtype) for dtype in ("f4", "i8", CASE, EVIDENCE))
+    rule, (summary, traits, signs) = Rule(*[np.empty(0)] * 3), _blank_ruling(0, 0)
+    return (
+        direct(make_cases, Arrays.empty(), Ballot(), 0.0, floats, slots, floats, floats, cases, evidence),
+        direct(judge, rule, cases, traits, signs, summary, evidence),
+    )
+
+
 class Decider:
     """Gives verdicts by one ballot and one rule, on a gallery that may change between calls.
 
@@ -80,14 +93,9 @@ class Decider:
         self._distances = np.empty((1, ballot.depth), np.float32)
         self._found = self._slots[0], self._distances[0]
         self._cases = np.zeros((1, ballot.n_cases), CASE)
-        summary, self._traits, self._signs = _blank_ruling(1, ballot.n_cases)
+        _, self._traits, self._signs = _blank_ruling(1, ballot.n_cases)
         self._angle = np.empty(1)
-        point, evidence = np.empty((1, 1), np.float32), np.empty((1, 1), EVIDENCE)
-        neighbours = self._slots, self._distances, _ALL_REMAIN
-        self._make_cases = direct(
-            make_cases, gallery.arrays, ballot, 0.0, point, *neighbours, self._cases, evidence
-        )
-        self._judge = direct(judge, rule, self._cases, self._traits, self._signs, summary, evidence)
+        self._make_cases, self._judge = _direct_kernels()
 
     def state(self) -> archive.State:
         gallery = self.gallery
@@ -145,8 +153,7 @@ class Decider:
             self._cases,
             evidence,
         )
-        self._judge(rule, self._cases, self._traits, self._signs, summary, evidence)
-        if summary[0]["status"] == NOVEL:
+        if self._judge(rule, self._cases, self._traits, self._signs, summary, evidence):
             judge_direction(
                 gallery.index.columns["vectors"], vectors, slots, rule.ood_angle, summary, self._angle
             )

@@ -1,5 +1,7 @@
 """The stored examples: their vectors, the index of their points, and each class's totals."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,12 +9,13 @@ import numpy as np
 from openknn import archive
 from openknn.checks import as_matrix
 from openknn.errors import NotFoundError
-from openknn.jit import kernel
+from openknn.jit import direct, helper, kernel
 from openknn.recognition.view import View
 from openknn.search.index import Index
 
 # Where a point came from: a user's example, the model's own labelling, or several points merged.
 TAUGHT, INFERRED, MERGED = range(3)
+_NO_CLASS = -1
 
 
 def denial(code: Any) -> Any:
@@ -70,6 +73,12 @@ class Arrays(NamedTuple):
     masses: np.ndarray  # of its weights
     sizes: np.ndarray
 
+    @classmethod
+    def empty(cls) -> "Arrays":
+        """Arrays of the right types, to compile a kernel for."""
+        kinds = ("f4", 2), ("i8", 1), ("i4", 1), ("f4", 1), ("f8", 2), ("f8", 1), ("i8", 1)
+        return cls(*(np.empty((0,) * rank, dtype) for dtype, rank in kinds))
+
 
 class Gallery:
     """Examples and denials under their ids, in the slots from 0 to `len(gallery)`.
@@ -81,7 +90,7 @@ class Gallery:
     def __init__(self, view: View, examples: Examples, recall: float = 1.0) -> None:
         self.view = view
         self.width, self.dtype = examples.vectors.shape[1], examples.vectors.dtype
-        columns = {name: (dtype, ()) for name, dtype in _COLUMNS.items()}
+        columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in _COLUMNS.items()}
         columns["vectors"] = (self.dtype, (self.width,))
         self.index = Index(view.out_width, view.distance, recall, columns=columns)
         self.sums, self.masses, self.sizes = np.zeros((0, view.out_width)), np.zeros(0), np.zeros(0, np.int64)
@@ -96,11 +105,12 @@ class Gallery:
         return (self.index.ids if name == "ids" else self.index.columns[name])[: len(self)]
 
     def examples(self, slots: Any) -> Examples:
-        """A copy of the points in an array of slots."""
+        """The points in some slots: a copy, unless `slots` is a slice."""
         return Examples(*(self.column(name)[slots] for name in Examples._fields))
 
-    def everything(self) -> Examples:
-        return self.examples(np.arange(len(self)))
+    def under(self, view: View) -> "Gallery":
+        """The same examples, in the same slots, seen through another view."""
+        return Gallery(view, self.examples(slice(None)), self.index.recall)
 
     def slots_of_class(self, code: int) -> np.ndarray:
         return np.flatnonzero(self.column("codes") == code)
@@ -130,13 +140,14 @@ class Gallery:
         """Store a vector and its point, which is `view.project` of it."""
         if code >= len(self.sizes):
             self._make_room(code)
-        if len(self.index) == len(self.index.ids):
+        index = self.index
+        if self._arrays and len(index) == len(self._arrays.ids):
             self._arrays = None  # the index is about to move its arrays
-        slot, columns = self.index.add(point, id), self.index.columns
-        columns["vectors"][slot], columns["codes"][slot], columns["weights"][slot] = vector, code, weight
+        slot = index.add(point, id)
+        index.columns["vectors"][slot] = vector
         if source != TAUGHT:
-            columns["sources"][slot] = source
-        _count(self.arrays, slot, slot + 1, 1)
+            index.columns["sources"][slot] = source
+        _assign_directly()(self.arrays, slot, code, weight)
 
     def add_many(self, examples: Examples, points: np.ndarray) -> None:
         self._make_room(int(np.maximum(examples.codes, denial(examples.codes)).max(initial=0)))
@@ -144,11 +155,11 @@ class Gallery:
         self.index.add_many(points, examples.ids)
         for name, column in self.index.columns.items():
             column[start : len(self)] = getattr(examples, name)
-        _count(self.arrays, start, len(self), 1)
+        _count_range(self.arrays, start, len(self))
 
     def remove(self, id: int) -> None:
         slot = self.find(id)
-        _count(self.arrays, slot, slot + 1, -1)
+        _assign_directly()(self.arrays, slot, _NO_CLASS, 0.0)
         self._arrays = None
         self.index.remove(id)
 
@@ -159,14 +170,12 @@ class Gallery:
     def recode(self, slot: int, code: int) -> None:
         """Move a point to another class."""
         self._make_room(code)
-        _count(self.arrays, slot, slot + 1, -1)
-        self.arrays.codes[slot] = code
-        _count(self.arrays, slot, slot + 1, 1)
+        _assign_directly()(self.arrays, slot, code, self.arrays.weights[slot])
 
     def state(self) -> archive.State:
         # The sums could be made again, but not to the last bit, and a restored model must answer the same.
         totals = {"sums": self.sums.copy(), "masses": self.masses.copy()}
-        return {"examples": self.everything()._asdict(), **totals}
+        return {"examples": self.examples(np.arange(len(self)))._asdict(), **totals}
 
     @classmethod
     def from_state(cls, state: archive.State, view: View, n_codes: int, recall: float) -> "Gallery":
@@ -194,15 +203,32 @@ def _padded(array: np.ndarray, rows: int) -> np.ndarray:
     return longer
 
 
+@helper
+def _count(gallery: Arrays, slot: int, sign: int) -> None:
+    """Put a point into its class's totals, or take it out. A slot with no weight yet counts for nothing."""
+    code, weight = gallery.codes[slot], sign * np.float64(gallery.weights[slot])
+    if code >= 0 and weight:
+        gallery.sizes[code] += sign
+        stays = gallery.sizes[code] > 0  # an empty class keeps no trace, not even rounding errors
+        gallery.masses[code] = (gallery.masses[code] + weight) * stays
+        sums, point = gallery.sums[code], gallery.points[slot]
+        for j in range(np.uint64(len(point))):
+            sums[j] = (sums[j] + weight * point[j]) * stays
+
+
 @kernel(allocates=False)
-def _count(gallery: Arrays, start: int, stop: int, sign: int) -> None:
-    """Put the points in a range of slots into their classes' totals, or take them out."""
+def _count_range(gallery: Arrays, start: int, stop: int) -> None:
     for slot in range(start, stop):
-        code, weight = gallery.codes[slot], sign * np.float64(gallery.weights[slot])
-        if code >= 0:
-            gallery.sizes[code] += sign
-            stays = gallery.sizes[code] > 0  # an empty class keeps no trace, not even rounding errors
-            gallery.masses[code] = (gallery.masses[code] + weight) * stays
-            sums, point = gallery.sums[code], gallery.points[slot]
-            for j in range(np.uint64(len(point))):
-                sums[j] = (sums[j] + weight * point[j]) * stays
+        _count(gallery, slot, np.int64(1))
+
+
+@kernel(allocates=False)
+def _assign(gallery: Arrays, slot: int, code: int, weight: float) -> None:
+    _count(gallery, slot, np.int64(-1))
+    gallery.codes[slot], gallery.weights[slot] = code, weight
+    _count(gallery, slot, np.int64(1))
+
+
+@functools.cache
+def _assign_directly() -> Callable:
+    return direct(_assign, Arrays.empty(), 0, 0, 0.0)

@@ -1,6 +1,6 @@
 """From the case for each class to a verdict."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,9 @@ class Rule(NamedTuple):
     @classmethod
     def from_state(cls, state: archive.State) -> "Rule":
         lengths = {"merit_weights": N_TRAITS, "novelty_weights": N_SIGNS, "known_novelties": None}
-        arrays = {name: archive.checked(state[name], "f8", length) for name, length in lengths.items()}
+        arrays: dict[str, Any] = {
+            name: archive.checked(state[name], "f8", length) for name, length in lengths.items()
+        }
         return cls(
             **arrays, **{name: type(usual)(state[name]) for name, usual in cls._field_defaults.items()}
         )
@@ -64,11 +66,12 @@ def judge(
     signs: np.ndarray,
     summary: np.ndarray,
     evidence: np.ndarray,
-) -> None:
-    """Fill each query's `summary` and the probabilities in its `evidence`.
+) -> int:
+    """Fill each query's `summary` and the probabilities in its `evidence`. Return how many are rejected.
 
     `traits` and `signs` are left filled too. After a class's traits comes its probability.
     """
+    n_rejected = len(cases)
     for i in range(len(cases)):
         verdict = summary[i]
         verdict.id, verdict.group, verdict.calibrated = NONE, NONE, rule.calibrated
@@ -98,11 +101,12 @@ def judge(
             novelty = min(novelty, rule.threshold)
         verdict.novelty, verdict.p_value = novelty, _p_value(rule.known_novelties, novelty)
         if novelty <= rule.threshold and case.nearest <= min(rule.radius, rule.ood_radius):
-            verdict.status = KNOWN
+            verdict.status, n_rejected = KNOWN, n_rejected - 1
         else:
             verdict.status = (
                 OOD if case.rebuilt > rule.ood_rebuilt or case.nearest > rule.ood_radius else NOVEL
             )
+    return n_rejected
 
 
 @helper(inline=True)

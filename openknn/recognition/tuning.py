@@ -34,7 +34,7 @@ class Setting(msgspec.Struct, frozen=True):
 
 
 class Tuning(msgspec.Struct, frozen=True):
-    """What `Recognizer.tune` chose, all that it tried, and the error at each K for the chosen view and vote."""
+    """What `Recognizer.tune` chose, all that it tried, and each K's error under the chosen view and vote."""
 
     chosen: Setting
     tried: list[Setting]
@@ -158,7 +158,7 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
 
 
 def _try_fitted_views(validation: _Validation, examples: Examples, queries: np.ndarray) -> np.ndarray:
-    """Try the views that could overfit: fit them to one half, and query with the other. Return the spent ids."""
+    """Fit the views that could overfit to one half, and try them with the other. Return the ids spent."""
     half = len(examples.ids) // 2
     n_queries, before = int(np.count_nonzero(queries < half)), validation.best
     if n_queries >= 2 * _FEWEST_QUERIES:

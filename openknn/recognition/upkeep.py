@@ -10,11 +10,13 @@ from openknn.recognition.decider import Decider
 from openknn.recognition.gallery import Examples, Gallery
 from openknn.recognition.judge import Rule
 from openknn.recognition.options import Options
-from openknn.recognition.sample import Sample
+from openknn.recognition.sample import Probes, Sample
 from openknn.recognition.tuning import Tuning
 from openknn.recognition.vote import CASE
 from openknn.recognition.weighting import SUPPORT_ALONE, USUAL_NOVELTY
 
+# A validation uses at most 2,000 points, so beyond that only new classes or a large batch could sway it.
+_MILESTONES = (200, 2_000)
 _SAMPLE, _LARGEST_SAMPLE = 1_000, 20_000
 _HIDDEN_SHARE = 0.5  # of the sample is also heard as strangers, unless the user set their rate
 
@@ -35,9 +37,10 @@ class _Counts(msgspec.Struct):
 
 
 class Upkeep:
-    """Keeps a decider's view, ballot and rule in step with its gallery. Each method returns the decider to use.
+    """Keeps a decider's view, ballot and rule in step with its gallery.
 
-    On a large gallery, a calibration is spread over several calls, so that none of them stalls.
+    Each method returns the decider to use from then on. On a large gallery, a
+    calibration is spread over several calls, so that none of them stalls.
     """
 
     def __init__(self, options: Options) -> None:
@@ -78,7 +81,7 @@ class Upkeep:
         choice = tuning.choose(gallery, self.sample, self.options, thorough)
         if choice is None:
             return self.calibrate(decider), None
-        self._spent, gallery = choice.spent, Gallery(choice.view, gallery.everything(), self.options.recall)
+        self._spent, gallery = choice.spent, gallery.under(choice.view)
         return self.calibrate(Decider(gallery, choice.ballot, decider.rule)), choice.report
 
     def calibrate(self, decider: Decider) -> Decider:
@@ -90,20 +93,12 @@ class Upkeep:
         counts = self._counts
         growth = counts.changes / max(counts.changes_tuned, 1)
         has_news = n_classes >= 1.5 * counts.classes_tuned or 2 * changes >= counts.changes_tuned
-        # Once a validation has had all the points that it can use, more of the same will not sway it.
-        return (
-            counts.changes < 16
-            or (growth >= 1.5 and has_news)
-            or (growth >= 6 and counts.changes_tuned < 2_000)
-        )
+        has_passed_milestone = any(counts.changes_tuned < each <= counts.changes for each in _MILESTONES)
+        return counts.changes < 16 or (growth >= 1.5 and (has_news or has_passed_milestone))
 
     def _go_on_calibrating(self, decider: Decider, work: float) -> Decider:
         gallery, options, counts = decider.gallery, self.options, self._counts
-        rate = options.false_reject or options.false_accept or 1
-        probes = self.sample.draw(gallery, int(np.clip(10 / rate, _SAMPLE, _LARGEST_SAMPLE)))
-        if len(self._spent):
-            unspent = ~np.isin(probes.examples.ids, self._spent)
-            probes = probes.take(unspent) if unspent.any() else probes
+        probes = self._draw(gallery)
         total, done = len(probes.hosts), sum(len(trial.codes) for trial in self._trials)
         if not total:  # nothing to measure, so the rule stands
             self._trials = []
@@ -123,6 +118,19 @@ class Upkeep:
         trial, self._trials = Trial(*map(np.concatenate, zip(*self._trials, strict=True))), []
         rule, self.rates = fit_rule(trial, gallery, decider.ballot, options)
         return self._calibrated(decider, rule)
+
+    def _draw(self, gallery: Gallery) -> Probes:
+        """The calibration sample. Examples that the view or a learned metric was fitted to would flatter it."""
+        rate = self.options.false_reject or self.options.false_accept or 1
+        count = int(np.clip(10 / rate, _SAMPLE, _LARGEST_SAMPLE))
+        has_seen = getattr(self.options.metric, "has_seen", None)
+        probes = self.sample.draw(gallery, count * (6 if has_seen else 1))  # a learner leaves a sixth unseen
+        if has_seen or len(self._spent):
+            used = (
+                has_seen(probes.examples.vectors) if has_seen else np.isin(probes.examples.ids, self._spent)
+            )
+            probes = probes.take(slice(count) if used.all() else np.flatnonzero(~used)[:count])
+        return probes
 
     def _calibrated(self, decider: Decider, rule: Rule) -> Decider:
         counts, gallery = self._counts, decider.gallery

@@ -1,6 +1,6 @@
 """From a query's neighbours to the case for each class that they belong to."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,7 +78,7 @@ def make_cases(
     for i in range(len(queries)):
         for j in range(depth):
             kept[j] = 0 if slots[i, j] == NONE else remains[i, j] if len(remains) else 1
-        reach, mean_weight = _cast_votes(gallery, ballot, slots[i], distances[i], kept, votes)
+        reach, usual_vote = _cast_votes(gallery, ballot, slots[i], distances[i], kept, votes)
         n_classes = _tally(gallery, ballot, slope, slots[i], distances[i], kept, votes, tallies, evidence[i])
         for c in range(cases.shape[1]):
             case, best = cases[i, c], NONE
@@ -93,7 +93,7 @@ def make_cases(
                 case.support = tally.votes
                 if ballot.vote == LOCAL:
                     case.support *= max(ballot.k / tally.size, 1.0)  # a small class has no more to offer
-                    _rebuild(gallery, queries[i], slots[i], kept, votes, mean_weight, tally.mass, case, work)
+                    _rebuild(gallery, queries[i], slots[i], kept, votes, usual_vote, tally.mass, case, work)
 
 
 @helper(inline=True)
@@ -105,11 +105,11 @@ def _cast_votes(
     kept: np.ndarray,
     votes: np.ndarray,
 ) -> tuple[float, float]:
-    """Give each neighbour its share of the votes. Return the farthest voter's distance, and their mean weight.
+    """Give each neighbour its share of the votes. Return the farthest voter's distance and the mean share.
 
     In a plain vote, all the points that tie with the k-th share the places that are left.
     """
-    reach, n_voters, n_nearer, weight = -1.0, 0, 0, 0.0
+    reach, n_voters, n_nearer = -1.0, 0, 0
     for j in range(len(slots)):
         votes[j] = 0
         has_place = n_voters < ballot.k or (ballot.vote != LOCAL and distances[j] == reach)
@@ -117,7 +117,7 @@ def _cast_votes(
             if distances[j] > reach:
                 reach, n_nearer = np.float64(distances[j]), n_voters
             votes[j] = gallery.weights[slots[j]] * kept[j]
-            n_voters, weight = n_voters + 1, weight + votes[j]
+            n_voters += 1
     tied_share, nearest, total = (min(ballot.k, n_voters) - n_nearer) / (n_voters - n_nearer), -1.0, 0.0
     for j in range(len(slots)):
         if votes[j] > 0:
@@ -198,7 +198,7 @@ def _rebuild(
     votes: np.ndarray,
     usual_vote: float,
     mass: float,
-    case: np.void,
+    case: Any,
     work: np.ndarray,
 ) -> None:
     """Measure a class's `centre` and `rebuilt` distances.

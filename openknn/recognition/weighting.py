@@ -1,4 +1,4 @@
-"""Learn the weights of a class's traits and of a verdict's signs, moving off the usual ones only on evidence."""
+"""Learn the weights of a class's traits and of a verdict's signs, leaving the usual ones only on evidence."""
 
 import numpy as np
 

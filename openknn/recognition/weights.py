@@ -12,7 +12,8 @@ _LIGHTEST, _HEAVIEST = 1e-9, 1e9
 
 
 def as_weight(value: Any, what: str = "weight") -> float:
-    if not (type(value) is float or isinstance(value, numbers.Real)) or not _LIGHTEST <= value <= _HEAVIEST:
+    is_number = type(value) is float or isinstance(value, numbers.Real)
+    if not (is_number and _LIGHTEST <= value <= _HEAVIEST):
         raise InputError(
             f"{what} is {reprlib.repr(value)}; give a number from {_LIGHTEST:g} to {_HEAVIEST:g},"
             " or leave out an example that should not count"
