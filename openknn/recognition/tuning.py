@@ -17,6 +17,7 @@ from openknn.recognition.view_fitting import Features
 from openknn.recognition.vote import DISTANCE, LOCAL, Ballot
 
 _POINTS, _QUERIES, _CLASSES = 2_000, 400, 200  # the most that a validation uses, which bounds its cost
+_FULL_EFFORT_WIDTH = 800  # wider vectors get fewer, so that no call stalls
 _FEWEST_QUERIES = 12
 _CURVE = (1, 3, 5, 8, 12, 20, 32, 48)
 
@@ -130,11 +131,14 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
 
     `thorough` tries every vote at every K, and not only the likeliest rivals.
     """
-    examples = sample.draw(gallery, _POINTS, _some_classes(gallery, sample)).examples
+    effort = 1 if thorough else min(max(_FULL_EFFORT_WIDTH / gallery.width, 0.1), 1)
+    examples = sample.draw(
+        gallery, int(effort * _POINTS), _some_classes(gallery, sample, int(effort * _CLASSES))
+    ).examples
     if not len(examples.ids):
         return None
     sizes = np.bincount(examples.codes)
-    queries = np.flatnonzero(sizes[examples.codes] > 1)[:_QUERIES]
+    queries = np.flatnonzero(sizes[examples.codes] > 1)[: int(effort * _QUERIES)]
     features = Features(examples) if options.fixed_metric is None else None
     view, ballot = features.usual_view() if features else usual_view(examples, options), usual_ballot(options)
     rivals, spent = list(_rival_ballots(options, thorough)), np.empty(0, np.int64)
@@ -184,9 +188,9 @@ def _rival_ballots(options: Options, thorough: bool) -> Iterator[Ballot]:
             yield ballot
 
 
-def _some_classes(gallery: Gallery, sample: Sample) -> np.ndarray | None:
+def _some_classes(gallery: Gallery, sample: Sample, count: int) -> np.ndarray | None:
     """Of very many classes, mark a few, so that a sample still holds several examples of each."""
-    if gallery.n_classes <= _CLASSES:
+    if gallery.n_classes <= count:
         return None
     priorities = sample.priority(np.arange(len(gallery.sizes))) + (gallery.sizes < 2) + (gallery.sizes < 1)
-    return priorities <= np.partition(priorities, _CLASSES)[_CLASSES - 1]
+    return priorities <= np.partition(priorities, count)[count - 1]
