@@ -1,0 +1,150 @@
+"""What every format is read into: a table that comes in blocks of rows."""
+
+import reprlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from openknn.checks import MAX_MAGNITUDE, MAX_WIDTH
+from openknn.cli.tables import numerals
+from openknn.columns import column_key, match_columns
+from openknn.errors import InputError, LimitError
+
+BLOCK_BYTES = 8 * 2**20
+MAX_COLUMNS = 2 * MAX_WIDTH
+
+
+class Table:
+    """An open table. `blocks` can be called once.
+
+    Attributes
+    ----------
+    name : str
+        The file's, for messages.
+    columns : list of str
+        Distinct names. A column that has none is called by its position, counting from 1.
+    unnamed : set of str
+        The columns that have no name of their own.
+    decimal : {".", ",", None}
+        The decimal mark, if the user gave it or the first rows show it.
+    """
+
+    unit = "line"  # what a message calls a row
+    decimal: str | None = "."
+
+    def __init__(self, name: str, header: Sequence[str]) -> None:
+        if len(header) > MAX_COLUMNS:
+            raise LimitError(f"{name} has {len(header):,} columns, over the limit of {MAX_COLUMNS:,}")
+        self.name, self._header = name, [title or str(at) for at, title in enumerate(header, 1)]
+        columns: dict[str, None] = {}
+        for position, title in enumerate(self._header, 1):
+            while title in columns:
+                title = f"{title}_{position}"
+            columns[title] = None
+        self.columns = list(columns)
+        self.unnamed = {column for column, title in zip(columns, header, strict=True) if not title}
+
+    @property
+    def has_header(self) -> bool:
+        return len(self.unnamed) < len(self.columns)
+
+    def find(self, name: str) -> str:
+        """The column that a user means: by name in any letter case, or by position (-1 is the last)."""
+        is_position = name.removeprefix("-").isdecimal() and 0 < abs(int(name[:9])) <= len(self.columns)
+        if is_position and column_key(name) not in map(column_key, self._header):
+            return self.columns[int(name) - (int(name) > 0)]
+        return self.match([name])[0]
+
+    def match(self, names: Sequence[str]) -> list[str]:
+        """The columns that have these names."""
+        try:
+            return [self.columns[position] for position in match_columns(names, self._header)]
+        except InputError as error:
+            cure = "" if self.has_header else ", as it has no header"
+            raise InputError(f"{self.name}: {error}{cure}") from None
+
+    def blocks(self, columns: Sequence[str] | None = None) -> Iterator["Block"]:
+        """The rows, a few megabytes at a time, or as they come from a pipe. Empty rows are left out.
+
+        The blocks have at least the given columns, which are all by default.
+        """
+        for frame, lines in self._frames(list(dict.fromkeys(columns or self.columns))):
+            if len(frame):
+                yield Block(self, frame, lines)
+
+    def _frames(self, columns: list[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a table, and the line of each. Cells of a CSV file are text as written, or null."""
+
+    table: Table
+    frame: pl.DataFrame
+    lines: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Block":
+        return replace(self, frame=self.frame[rows], lines=self.lines[rows])
+
+    def records(self) -> list[dict[str, Any]]:
+        return self.frame.to_dicts()
+
+    def fault(self, row: int, column: str, problem: str) -> InputError:
+        """An error that says where a cell is."""
+        table = self.table
+        return InputError(f"{table.name}, {table.unit} {self.lines[row]}, column {column!r}: {problem}")
+
+    def numbers(self, columns: Sequence[str]) -> np.ndarray:
+        """These columns as a float matrix. A column of vectors gives as many as its vectors have values.
+
+        Any cell that is not a finite number is an error.
+        """
+        parts = [self._floats(self.frame.get_column(column)) for column in columns]
+        matrix = parts[0] if len(parts) == 1 else _side_by_side(parts)
+        if (
+            not -MAX_MAGNITUDE
+            <= float(matrix.min(initial=0))
+            <= float(matrix.max(initial=0))
+            <= MAX_MAGNITUDE
+        ):
+            row, place = map(int, np.argwhere(~(np.abs(matrix) <= MAX_MAGNITUDE))[0])
+            ends = np.cumsum([part.shape[1] for part in parts])
+            column = columns[int(np.searchsorted(ends, place, "right"))]
+            raise self.fault(row, column, _complaint(self.frame[row, column], matrix[row, place]))
+        return matrix
+
+    def _floats(self, cells: pl.Series) -> np.ndarray:
+        """A matrix with a row for each cell, and NaN for what is no number."""
+        if numerals.holds_written_vectors(cells):
+            cells = cells.str.extract_all(r"[^\s,\[\]]+")
+        if not isinstance(cells.dtype, pl.List | pl.Array):
+            return numerals.as_floats(cells, self.table.decimal)[:, None]
+        sizes = (cells.list if isinstance(cells.dtype, pl.List) else cells.arr).len().fill_null(0).to_numpy()
+        if len(odd := np.flatnonzero((sizes != sizes[0]) | (sizes == 0))):
+            found, wanted = sizes[odd[0]], sizes[0] or "some"
+            raise self.fault(odd[0], cells.name, f"expected {wanted} values in the vector, got {found}")
+        return numerals.as_floats(cells.explode(), ".").reshape(len(cells), -1)
+
+
+def _side_by_side(parts: list[np.ndarray]) -> np.ndarray:
+    # Stacking them as rows and turning the result is kinder to the cache than writing column by column.
+    return np.ascontiguousarray(np.concatenate([part.T for part in parts]).T)
+
+
+def _complaint(cell: Any, value: float) -> str:
+    if np.isfinite(value):
+        return f"{value:.3g} is beyond the limit of {MAX_MAGNITUDE:g}; rescale the column, or leave it out"
+    if isinstance(cell, pl.Series):
+        return "the vector holds a value that is not a finite number; correct it, or drop the row"
+    if cell is None or not str(cell).strip():
+        return "the cell is empty; fill it in, or drop the row"
+    if numerals.is_ambiguous(str(cell).strip()):
+        return f"{cell!r} may have a decimal mark or a thousands mark; pass --decimal . or --decimal ,"
+    return f"{reprlib.repr(cell)} is not a finite number; correct it, or drop the row"

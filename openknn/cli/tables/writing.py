@@ -1,0 +1,109 @@
+"""Write rows: aligned on a terminal, and as CSV, TSV or JSON Lines anywhere else."""
+
+import sys
+import unicodedata
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import polars as pl
+
+from openknn.archive import FilePath, replacing
+from openknn.cli.terminal import inert
+from openknn.columns import listed
+from openknn.errors import InputError
+
+_BY_SUFFIX = {".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_UNWRITTEN = {".parquet", ".npy", ".npz", ".xlsx", ".xls", ".gz"}
+_FORMULA = r"^(\s*[-+=@]|[\t\r])"
+_HARMLESS = r"^\s*[-+]([\d.,]+([eE][-+]?\d+)?)?\s*$"
+
+
+class Writer:
+    """Takes blocks of rows that have the same columns, and passes each on at once."""
+
+    def __init__(self, file: IO[bytes], format: str, header: bool) -> None:
+        self._file, self._format, self._header = file, format, header
+        self._columns: list[str] = []
+        self._widths: list[int] = []
+
+    def write(self, rows: pl.DataFrame | Mapping[str, Any]) -> None:
+        """Write a frame, or a dict of columns. If the first has no rows, it still gives the header."""
+        frame = rows if isinstance(rows, pl.DataFrame) else pl.DataFrame(dict(rows), strict=False)
+        if self._format == "jsonl":
+            text = frame.write_ndjson()
+        else:
+            has_header = self._header and not self._columns
+            self._columns = self._columns or frame.columns
+            if late := [column for column in frame.columns if column not in self._columns]:
+                raise InputError(
+                    f"the key {listed(late)} comes after the header was written; use --format jsonl"
+                )
+            cells = [_flat(frame.get_column(column)) for column in self._columns]
+            text = (self._aligned if self._format == "table" else self._delimited)(cells, has_header)
+        if self._file.isatty():
+            text = "\n".join("\t".join(map(inert, line.split("\t"))) for line in text.split("\n"))
+        self._file.write(text.encode())
+        self._file.flush()
+
+    def _delimited(self, cells: list[pl.Series], has_header: bool) -> str:
+        frames = [pl.DataFrame([[name] for name in self._columns])] if has_header else []
+        frames.append(pl.DataFrame(cells))
+        separator = "\t" if self._format == "tsv" else ","
+        return "".join(
+            pl.DataFrame(list(map(_defused, frame))).write_csv(include_header=False, separator=separator)
+            for frame in frames
+        )
+
+    def _aligned(self, cells: list[pl.Series], has_header: bool) -> str:
+        columns = [[inert(column.name)] * has_header + list(map(_shown, column)) for column in cells]
+        widths = [max(map(_width, column), default=0) for column in columns]
+        self._widths = list(map(max, widths, self._widths or widths))
+        for column, series, width in zip(columns, cells, self._widths, strict=True):
+            pad = str.rjust if series.dtype.is_numeric() else str.ljust
+            column[:] = [pad(text, width + len(text) - _width(text)) for text in column]
+        return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
+
+
+@contextmanager
+def write_table(path: FilePath | None, format: str | None = None, *, header: bool = True) -> Iterator[Writer]:
+    """A writer to standard output, or to a file that appears only once it is whole.
+
+    `format` is "table", "csv", "tsv" or "jsonl". By default it follows the file's suffix.
+    """
+    if path is None or str(path) == "-":
+        yield Writer(sys.stdout.buffer, format or ("table" if sys.stdout.isatty() else "csv"), header)
+        return
+    path = Path(path)
+    if not format and path.suffix.lower() in _UNWRITTEN:
+        raise InputError(f"cannot write {path.suffix} files; end the name in .csv, .tsv or .jsonl")
+    is_device = path.exists() and not path.is_file()  # a pipe or /dev/null must not be replaced
+    with path.open("wb") if is_device else replacing(path) as file:
+        yield Writer(file, format or _BY_SUFFIX.get(path.suffix.lower(), "csv"), header)
+
+
+def _flat(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
+        texts = [None if cell is None else msgspec.json.encode(cell).decode() for cell in cells.to_list()]
+        return pl.Series(cells.name, texts, pl.String)
+    return cells.cast(pl.String) if cells.dtype in (pl.Categorical, pl.Enum) else cells
+
+
+def _defused(cells: pl.Series) -> pl.Series:
+    """A spreadsheet would run text that starts like a formula. An apostrophe in front keeps it text."""
+    if cells.dtype != pl.String or not (is_formula := cells.str.contains(_FORMULA)).any():
+        return cells
+    is_formula &= ~cells.str.contains(_HARMLESS)
+    return ("'" + cells).zip_with(is_formula.fill_null(False), cells).alias(cells.name)
+
+
+def _shown(cell: Any) -> str:
+    return "" if cell is None else inert(f"{cell:.3f}" if isinstance(cell, float) else str(cell))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
