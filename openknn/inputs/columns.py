@@ -1,6 +1,8 @@
 """Values under column names, and how those names are matched to a model's."""
 
+import re
 import reprlib
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -63,23 +65,26 @@ def as_named(values: Any) -> Named | None:
 
 
 def match(found: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Where each wanted column is among those found, whatever its letter case and outer spaces.
+    """Where each wanted column is among those found, whatever its letter case and word separators.
 
     Examples
     --------
-    >>> match(["id", "Mass ", "AGE"], ["age", "mass"])
+    >>> match(["id", "Body mass ", "AGE"], ["age", "body_mass"])
     [2, 1]
     """
+    exact = {name: position for position, name in enumerate(found)}
+    if len(exact) == len(found) and all(name in exact for name in wanted):
+        return [exact[name] for name in wanted]
     spellings: dict[str, list[int]] = {}
     for position, name in enumerate(found):
-        spellings.setdefault(_folded(name), []).append(position)
-    claims = Counter(map(_folded, wanted))
+        spellings.setdefault(column_key(name), []).append(position)
+    claims = Counter(map(column_key, wanted))
     positions, missing = [], []
     for name in wanted:
-        alike = spellings.get(_folded(name), [])
-        if len(alike) > 1 or claims[_folded(name)] > 1:  # "x" beside "X": only the exact spelling will do
-            exact = [position for position in alike if found[position] == name]
-            alike = exact if exact or claims[_folded(name)] > 1 else alike
+        alike = spellings.get(column_key(name), [])
+        if len(alike) > 1 or claims[column_key(name)] > 1:  # "x" beside "X": only the exact spelling will do
+            same = [position for position in alike if found[position] == name]
+            alike = same if same or claims[column_key(name)] > 1 else alike
         if len(alike) > 1:
             raise InputError(f"{len(alike)} columns could be {reprlib.repr(name)}; give each its own name")
         positions += alike
@@ -92,8 +97,9 @@ def match(found: Sequence[str], wanted: Sequence[str]) -> list[int]:
     return positions
 
 
-def _folded(name: str) -> str:
-    return name.strip().casefold()
+def column_key(name: str) -> str:
+    """What two spellings of one column name share. A hyphen before a digit may be a sign, so it stays."""
+    return re.sub(r"[\s_]|-(?!\d)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _frame_values(frame: Any, positions: list[int] | None) -> np.ndarray:
