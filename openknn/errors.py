@@ -62,3 +62,9 @@ class NoReplyError(ServiceError, TimeoutError):
     """No reply came in time. Unlike the other errors, this leaves open whether a write was applied."""
 
     code = "no_reply"
+
+
+class ExpiredError(ServiceError):
+    """A write came a second time and was not applied again, but its first result is no longer held."""
+
+    code = "expired"

@@ -1,0 +1,97 @@
+"""`openknn serve`."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_KEYS = click.Path(exists=True, path_type=Path)
+
+
+def _stream(name: str, patterns: list[str], help: str) -> Any:
+    metavar = f"{'|'.join(patterns)} ADDRESS"
+    return click.option(
+        name, type=(click.Choice(patterns, case_sensitive=False), str), metavar=metavar, help=help
+    )
+
+
+def _parse_options(
+    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    import msgspec
+
+    options = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE, such as false_reject=0.01")
+        try:
+            value = msgspec.convert(text.lower(), int | float | bool | None, strict=False)
+        except msgspec.ValidationError:
+            value = text
+        options[name.replace("-", "_")] = value
+    return options
+
+
+@click.command(context_settings={"auto_envvar_prefix": "OPENKNN"})
+@click.option(
+    "--bind", metavar="ADDRESS", help="ipc://PATH or tcp://HOST:PORT.  [default: an owner-only socket]"
+)
+@click.option(
+    "--data",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the models are kept.  [default: ~/.local/share/openknn/data]",
+)
+@click.option("--memory", is_flag=True, help="Keep nothing on disk.")
+@click.option(
+    "--set",
+    multiple=True,
+    callback=_parse_options,
+    metavar="NAME=VALUE",
+    help="An option of the default model.",
+)
+@click.option("--load", type=_FILE, help="Start a new default model from this saved file.")
+@_stream("--input", ["pull", "sub"], "Also take requests from this socket.")
+@click.option("--topic", default="", help="What a sub input subscribes to.")
+@_stream("--output", ["push", "pub"], "Send the replies to the input's requests here.")
+@_stream("--events", ["push", "pub"], "Send numbered events here.")
+@click.option("--key", type=_FILE, help="The server's .key_secret file. Every socket then asks for keys.")
+@click.option("--allow-read", type=_KEYS, multiple=True, help="A client's .key file, or a folder of them.")
+@click.option("--allow-write", type=_KEYS, multiple=True, help="The same, for clients that may also write.")
+@click.option(
+    "--metrics", type=click.IntRange(0, 65535), metavar="PORT", help="Serve Prometheus on loopback."
+)
+def serve(
+    bind: str | None,
+    data: Path | None,
+    memory: bool,
+    set: dict[str, Any],
+    key: Path | None,
+    allow_read: tuple[Path, ...],
+    allow_write: tuple[Path, ...],
+    **others: Any,
+) -> None:
+    """Serve models over ZeroMQ. A write is on disk before it is acknowledged.
+
+    A stream's socket binds its address, or connects to it when written connect:ADDRESS. Each option can also
+    come from the environment: OPENKNN_BIND, OPENKNN_ALLOW_READ and so on.
+    """
+    from openknn.service import addresses, server
+    from openknn.service.keys import Access
+
+    if memory and data:
+        raise click.UsageError("--memory keeps nothing on disk; leave it out, or leave out --data")
+    if (allow_read or allow_write) and not key:
+        raise click.UsageError("a list of clients needs the server's own --key; `openknn keygen` makes one")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("openknn").setLevel(logging.INFO)
+    settings = server.Settings(
+        bind=bind or addresses.default_address(),
+        data=None if memory else data or addresses.home() / "data",
+        options=set,
+        access=Access(key, allow_read, allow_write) if key else None,
+        **others,
+    )
+    server.serve(settings)

@@ -1,0 +1,126 @@
+"""The named models of one server, in a locked data folder or in memory."""
+
+import inspect
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from openknn import archive
+from openknn.errors import InputError, LimitError, NotFoundError, StorageError
+from openknn.service.forms import METRIC
+from openknn.service.hosted import Hosted
+from openknn.service.journal import refusal
+from openknn.service.operations import model_class
+from openknn.service.stored import Stored, founding
+
+MAX_MODELS = 256
+# No dot or slash, so a name stays inside the folder; no capitals, which some file systems do not tell apart.
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+
+
+def model_folder(data: Path, name: str) -> Path:
+    return data / f"{_checked(name)}.model"
+
+
+def _checked(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r:.80} cannot name a model; use up to 64 small letters, digits, '-' and '_'")
+    return name
+
+
+class Catalog:
+    """Models by name. Without a folder they live in memory. A stored model is read on first use."""
+
+    def __init__(self, folder: archive.FilePath | None) -> None:
+        self.folder = None if folder is None else Path(folder).expanduser().resolve()
+        self.opened: dict[str, Hosted] = {}
+        self.names: set[str] = set()
+        if self.folder:
+            self._lock = _claim(self.folder)
+            for leftover in self.folder.glob("*.model.partial"):
+                shutil.rmtree(leftover)
+            self.names = {path.stem for path in self.folder.glob("*.model") if _NAME.fullmatch(path.stem)}
+
+    def __getitem__(self, name: str) -> Hosted:
+        if name not in self.opened:
+            if name not in self.names or not self.folder:
+                raise NotFoundError(f"there is no model {_checked(name)!r}; `create` it, or see `stats`")
+            self.opened[name] = Stored(model_folder(self.folder, name))
+        return self.opened[name]
+
+    def create(self, name: str, kind: str, options: dict[str, Any]) -> None:
+        """Make a model, or check that the one of this name has this kind and these options."""
+        known = inspect.signature(model_class(kind)).parameters
+        if unknown := options.keys() - known:
+            raise InputError(f"there is no option {min(unknown)!r:.80}; choose from {', '.join(known)}")
+        model = model_class(kind)(**options)
+        if name not in self.names:
+            self.add(name, kind, model)
+            return
+        if self[name].kind != kind:
+            raise InputError(
+                f"model {name!r} exists, and is of kind {self[name].kind!r}; choose another name"
+            )
+        wanted, present = model.options, self[name].sound_model().options
+        for option in options:
+            if METRIC.pack(wanted.get(option)) != METRIC.pack(present.get(option)):
+                raise InputError(
+                    f"model {name!r} has {option}={present.get(option, known[option].default)!r}, not "
+                    f"{options[option]!r}; leave the option out, or start another model"
+                )
+
+    def add(self, name: str, kind: str, model: Any) -> None:
+        if _checked(name) in self.names:
+            raise InputError(f"model {name!r} exists already; drop it first, or use another data folder")
+        if len(self.names) >= MAX_MODELS:
+            raise LimitError(f"a server holds at most {MAX_MODELS} models; drop one first")
+        if self.folder:
+            try:
+                with founding(model_folder(self.folder, name), kind) as snapshot:
+                    archive.write(snapshot, kind, model.state(), private=True)
+            except OSError as error:
+                raise refusal(error) from error
+        else:
+            self.opened[name] = Hosted(kind, model)
+        self.names.add(name)
+
+    def drop(self, name: str) -> None:
+        """Delete a model and its files, if there is one."""
+        if _checked(name) not in self.names:
+            return
+        if self.folder:
+            folder = model_folder(self.folder, name)
+            self[name].commit()  # writes that are waiting for their replies
+            self.opened.pop(name).close(snapshot=False)
+            doomed = folder.rename(f"{folder}.partial")
+            self.names.remove(name)
+            archive.sync_folder(self.folder)
+            shutil.rmtree(doomed)
+        self.opened.pop(name, None)
+        self.names.discard(name)
+
+    def close(self) -> None:
+        while self.opened:
+            self.opened.popitem()[1].close()
+        if self.folder:
+            self._lock.release()
+
+
+def _claim(folder: Path) -> filelock.BaseFileLock:
+    for path in (*reversed(folder.parents), folder):
+        if not path.exists():
+            path.mkdir(mode=0o700, exist_ok=True)
+            archive.sync_folder(path.parent)
+    if not any(folder.iterdir()):  # a folder with other things in it keeps its permissions
+        folder.chmod(0o700)
+    lock = filelock.FileLock(folder / "lock", mode=0o600, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise StorageError(
+            f"{folder} is in use; stop its server or close it first, or choose another"
+        ) from None
+    return lock

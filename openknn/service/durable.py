@@ -1,0 +1,99 @@
+"""`Recognizer.open`: a server's durability for a Python loop, without the server."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Self
+
+from openknn.archive import FilePath
+from openknn.errors import StorageError
+from openknn.service import protocol
+from openknn.service.catalog import Catalog
+from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, METHODS, Operation
+
+_WRITES = {op.method: op for op in METHODS if op.kind == DEFAULT_KIND and op.writes}
+
+
+def open_recognizer(folder: FilePath, **options: Any) -> "DurableRecognizer":
+    """The default model of a data folder, made with these options if there is none yet."""
+    catalog = Catalog(folder)
+    try:
+        catalog.create(DEFAULT_MODEL, DEFAULT_KIND, options)
+        return DurableRecognizer(catalog)
+    except BaseException:
+        catalog.close()
+        raise
+
+
+class DurableRecognizer:
+    """A Recognizer whose every write is on disk when the call returns.
+
+    It holds the folder's lock until `close`, or the end of a `with` block. Nothing is lost without either.
+    """
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._stored = catalog, catalog[DEFAULT_MODEL]
+        self._lock, self._process = threading.RLock(), os.getpid()
+        self._subscribers: list[Callable[[Any], object]] = []
+
+    def subscribe(self, callback: Callable[[Any], object]) -> None:
+        """Call `callback` with each event, once the write that caused it is on disk."""
+        self._subscribers.append(callback)
+
+    def snapshot(self) -> None:
+        """Take a snapshot now, which clears the bytes of removed points from the files."""
+        with self._lock:
+            self._check_open()
+            self._stored.snapshot()
+
+    def close(self) -> None:
+        """Take a last snapshot, and unlock the folder."""
+        with self._lock:
+            if self._process == os.getpid():
+                self._catalog.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        with self._lock:
+            member = getattr(self._stored.sound_model(), name)
+        if name not in _WRITES:
+            return member
+
+        @wraps(member)
+        def write(*args: Any, **kwargs: Any) -> Any:
+            return self._write(_WRITES[name], args, kwargs)
+
+        return write
+
+    def __len__(self) -> int:
+        with self._lock:
+            return len(self._stored.sound_model())
+
+    def __repr__(self) -> str:
+        return f"Recognizer.open({str(self._catalog.folder)!r})"
+
+    def _write(self, operation: Operation, args: tuple, kwargs: dict[str, Any]) -> Any:
+        # The model gets what a replay will read, and not what the caller passed.
+        request = protocol.MSGPACK.decode_request(protocol.write_request(operation.pack(args, kwargs)))
+        with self._lock:
+            self._check_open()
+            result = self._stored.call(request)
+            events = self._stored.commit()
+        for _, event in events:
+            for callback in self._subscribers:
+                callback(event)
+        return result
+
+    def _check_open(self) -> None:
+        if not self._catalog.opened or self._process != os.getpid():
+            raise StorageError(
+                f"{self._catalog.folder} is closed, or another process opened it; open it again"
+            )

@@ -1,0 +1,100 @@
+"""A model as the service holds it: called through requests, each write once, its events numbered."""
+
+from typing import Any
+
+import msgspec
+
+from openknn.archive import State
+from openknn.errors import InputError
+from openknn.service.forms import VECTOR
+from openknn.service.operations import PROPERTIES, Effect, Request
+from openknn.service.protocol import MSGPACK
+from openknn.service.receipts import Receipts
+
+
+class Hosted:
+    """A model in memory. `Stored` adds the disk."""
+
+    def __init__(self, kind: str, model: Any) -> None:
+        self.kind = kind
+        self._events: list[tuple[int, Any]] = []
+        self._adopt(model, Receipts(), 0)
+
+    def sound_model(self) -> Any:
+        """The model, for reading."""
+        return self._model
+
+    def call(self, request: Request) -> Any:
+        """The result of a request. A write that comes a second time gets its first result."""
+        operation = request.operation
+        if operation.kind != self.kind:
+            raise InputError(
+                f"model {request.model!r} is of kind {self.kind!r}, which has no {operation.name}"
+            )
+        self.sound_model()
+        if not operation.writes:
+            return self._run([request])
+        if self._receipts.has(request):
+            return operation.unpack(msgspec.msgpack.decode(self._receipts.result(request)))
+        return self._write([request])
+
+    def call_together(self, requests: list[Request]) -> Any:
+        """The verdicts for requests of one operation, from one batch. None if they must go one by one."""
+        operation = requests[0].operation
+        if operation.kind != self.kind:
+            return None
+        self.sound_model()
+        if not operation.writes:
+            return self._run(requests)
+        numbered = [request for request in requests if request.client is not None]
+        distinct = {(request.client, request.seq) for request in numbered}
+        if len(distinct) < len(numbered) or any(map(self._receipts.has, numbered)):
+            return None
+        return self._write(requests)
+
+    def commit(self) -> list[tuple[int, Any]]:
+        """Make the writes so far safe to acknowledge, and return their events, each with its number."""
+        events, self._events = self._events, []
+        return events
+
+    def stats(self) -> dict[str, Any]:
+        return {"kind": self.kind, "size": len(self._model), "events": self._event_count}
+
+    def snapshot(self) -> None:
+        """Leave on disk the present state and nothing older."""
+
+    def close(self, *, snapshot: bool = True) -> None:
+        """Let go of the files."""
+
+    def _adopt(self, model: Any, receipts: Receipts, event_count: int) -> None:
+        self._model, self._receipts, self._event_count = model, receipts, event_count
+        if hasattr(model, "subscribe"):
+            model.subscribe(self._note)
+
+    def _note(self, event: Any) -> None:
+        self._event_count += 1
+        self._events.append((self._event_count, event))
+
+    def _state(self) -> State:
+        return self._model.state() | {"service": [self._receipts.state(), self._event_count]}
+
+    def _write(self, requests: list[Request]) -> Any:
+        result = self._run(requests)
+        self._keep_receipts(requests, result)
+        return result
+
+    def _keep_receipts(self, requests: list[Any], result: Any) -> None:
+        operation = requests[0].operation
+        if operation.effect is Effect.ERASE and "label" in operation.parameters:
+            self._receipts.give_up(MSGPACK.encode(requests[0].label))  # a verdict may name the class
+        for row, request in enumerate(requests):
+            if request.client is not None:
+                own = result if len(requests) == 1 else result[row]
+                self._receipts.keep(request, MSGPACK.encode(operation.result.pack(own)))
+
+    def _run(self, requests: list[Any]) -> Any:
+        operation = requests[0].operation
+        if len(requests) > 1:
+            return getattr(self._model, operation.batch)([VECTOR.unpack(request.x) for request in requests])
+        member = getattr(self._model, operation.method)
+        return member if operation in PROPERTIES else member(**operation.arguments(requests[0]))

@@ -1,0 +1,221 @@
+"""The table of operations. The server, both clients and the journal know the verbs from here alone."""
+
+import inspect
+import pkgutil
+import typing
+from enum import StrEnum
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+
+from openknn.errors import InputError
+from openknn.service.forms import (
+    ANYTHING,
+    FLAG,
+    IDS,
+    INTEGER,
+    LABEL,
+    LABELS,
+    MATRIX,
+    METRIC,
+    NOTHING,
+    NUMBER,
+    NUMBERS,
+    OPTIONS,
+    PAIRS,
+    RECORD,
+    RECORDS,
+    TEXT,
+    VECTOR,
+    VERDICT,
+    VERDICTS,
+    Detail,
+    Form,
+)
+
+DEFAULT_MODEL = "default"
+DEFAULT_KIND = "recognizer"
+# The kinds of model, by the name that their saved files carry.
+KINDS = {"recognizer": "Recognizer", "entities": "EntityResolver", "tracker": "Tracker"}
+
+NO_KEY = msgspec.Raw()
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Name = Annotated[str, msgspec.Meta(max_length=64)]
+
+
+def model_class(kind: str) -> Any:
+    """Imported on demand, since a client that only asks for verdicts has no need of numba."""
+    if kind not in KINDS:
+        raise InputError(f"there is no kind of model {kind!r:.80}; choose from {', '.join(KINDS)}")
+    return pkgutil.resolve_name(f"openknn:{KINDS[kind]}")
+
+
+class Effect(StrEnum):
+    """What an operation does to a model."""
+
+    READ = "read"
+    WRITE = "write"
+    ERASE = "erase"  # a write after which no file may hold what it removed
+
+
+class Request(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """The fields that every request may have. Each operation adds its arguments in a subclass."""
+
+    operation: ClassVar["Operation"]
+
+    model: _Name = DEFAULT_MODEL
+    key: msgspec.Raw = NO_KEY  # undecoded, until its size has been checked
+    detail: Detail | None = None
+    client: _Name | None = None
+    seq: _Count | None = None
+    ack: _Count = 0
+
+
+class Operation:
+    """One verb: a method or property of a model, or of the server itself.
+
+    Parameters
+    ----------
+    name : str
+        The request's "op". Kinds of model other than the recognizer put their name and a dot in front.
+    result : Form or None
+        None takes the type from the method's annotation, which suits reports made of builtins.
+    method : str, optional
+        The Python name, where it is not the last part of `name`.
+    batch : str, optional
+        The method that answers several waiting requests at once.
+    **parameters : Form
+        The method's parameters, in its order.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        effect: Effect,
+        result: Form | None,
+        method: str = "",
+        batch: str = "",
+        /,
+        **parameters: Form,
+    ) -> None:
+        kind, _, verb = name.rpartition(".")
+        self.name, self.kind, self.method = name, kind or DEFAULT_KIND, method or verb
+        self.effect, self.writes = effect, effect is not Effect.READ
+        self.batch, self.parameters, self._result = batch, parameters, result
+        fields: list[Any] = [
+            (name, form.wire) if form.required else (name, form.wire | None, None)
+            for name, form in parameters.items()
+        ]
+        self.request: Any = msgspec.defstruct(
+            name, fields, bases=(Request,), namespace={"operation": self}, tag_field="op", tag=name
+        )
+
+    @cached_property
+    def result(self) -> Form:
+        if self._result:
+            return self._result
+        member = getattr(model_class(self.kind), self.method)
+        return Form(typing.get_type_hints(getattr(member, "fget", member))["return"])
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        return inspect.Signature(
+            [
+                inspect.Parameter(name, kind, default=empty if form.required else None)
+                for name, form in self.parameters.items()
+            ]
+        )
+
+    def pack(self, args: tuple, kwargs: dict[str, Any], **envelope: Any) -> Request:
+        """The request for a Python call."""
+        if kwargs or len(args) != len(self.parameters):
+            bound = self.signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = bound.args
+        values = [
+            None if value is None and not form.required else form.pack(value)
+            for form, value in zip(self.parameters.values(), args, strict=True)
+        ]
+        return self.request(*values, **envelope)
+
+    def arguments(self, request: Request) -> dict[str, Any]:
+        """What to call the method with. What the request left out is left to the method's defaults."""
+        return {
+            name: form.unpack(value)
+            for name, form in self.parameters.items()
+            if (value := getattr(request, name)) is not None or form.required
+        }
+
+    def unpack(self, result: Any) -> Any:
+        """The Python result for a decoded one."""
+        return self.result.unpack(msgspec.convert(result, self.result.wire))
+
+
+READ, WRITE, ERASE = Effect
+
+METHODS = [
+    Operation("recognize", READ, VERDICT, "", "recognize_many", x=VECTOR),
+    Operation("recognize_many", READ, VERDICTS, X=MATRIX, distinct=FLAG.optional),
+    Operation("observe", WRITE, VERDICT, "", "observe_many", x=VECTOR),
+    Operation("observe_many", WRITE, VERDICTS, X=MATRIX),
+    Operation("learn", WRITE, INTEGER, x=VECTOR, label=LABEL, weight=NUMBER.optional),
+    Operation("learn_many", WRITE, IDS, X=MATRIX, y=LABELS, weights=NUMBERS.optional),
+    Operation("enroll", WRITE, None, label=LABEL, X=MATRIX),
+    Operation("deny", WRITE, None, x=VECTOR, label=LABEL),
+    Operation("remove", WRITE, None, id=INTEGER),
+    Operation("relabel", WRITE, None, id=INTEGER, label=LABEL),
+    Operation("rename", WRITE, None, old=LABEL, new=LABEL),
+    Operation("forget", ERASE, INTEGER, label=LABEL),
+    Operation("groups", READ, None),
+    Operation("name", WRITE, None, group=INTEGER, label=LABEL),
+    Operation("dismiss", ERASE, None, group=INTEGER),
+    Operation("tune", WRITE, None),
+    Operation("suspects", READ, None),
+    Operation("prune", WRITE, None, keep=NUMBER.optional, rule=TEXT.optional),
+    Operation("set_metric", WRITE, None, metric=METRIC),
+    Operation("len", READ, INTEGER, "__len__"),
+    Operation("entities.add", WRITE, None, record=RECORD, source=TEXT.optional),
+    Operation("entities.add_many", WRITE, None, records=RECORDS, source=TEXT.optional),
+    Operation("entities.search", READ, None, record=RECORD, source=TEXT.optional),
+    Operation("entities.entity", READ, INTEGER, record=INTEGER),
+    Operation("entities.members", READ, None, entity=INTEGER),
+    Operation("entities.entities", READ, PAIRS),
+    Operation("entities.confirm", WRITE, None, first=INTEGER, second=INTEGER),
+    Operation("entities.deny", WRITE, None, first=INTEGER, second=INTEGER),
+    Operation("entities.remove", WRITE, None, record=INTEGER),
+    Operation("entities.len", READ, INTEGER, "__len__"),
+    Operation(
+        "tracker.update",
+        WRITE,
+        None,
+        detections=MATRIX,
+        scores=NUMBERS.optional,
+        features=MATRIX.optional,
+        dt=NUMBER.optional,
+    ),
+    Operation("tracker.len", READ, INTEGER, "__len__"),
+]
+PROPERTIES = [
+    Operation("classes", READ, PAIRS),
+    Operation("rates", READ, None),
+    Operation("width", READ, Form(int | None)),
+    Operation("options", READ, OPTIONS),
+    Operation("entities.threshold", READ, NUMBER),
+    Operation("entities.weights", READ, None),
+    Operation("entities.options", READ, OPTIONS),
+    Operation("tracker.options", READ, OPTIONS),
+]
+# These are the server's own, and suit a model of any kind.
+ADMINISTRATION = [
+    Operation("ping", READ, ANYTHING),
+    Operation("stats", READ, ANYTHING),
+    Operation("create", WRITE, NOTHING, kind=TEXT.optional, options=OPTIONS.optional),
+    Operation("drop", WRITE, NOTHING),
+    Operation("snapshot", WRITE, NOTHING),
+    # It changes nothing, but a key that may only ask for verdicts must not get every stored vector.
+    Operation("download", WRITE, TEXT),
+]
+OPERATIONS = {operation.name: operation for operation in METHODS + PROPERTIES + ADMINISTRATION}

@@ -1,0 +1,227 @@
+"""A model's folder: a snapshot, and a journal of the writes since. See docs/file-format.md.
+
+Both kinds of file are named by the number of writes that came before them. A new journal is always begun
+before the snapshot of its number is written, and older files are deleted only after that.
+"""
+
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from openknn import archive
+from openknn.errors import DamagedFileError, OpenKNNError, StorageError
+from openknn.service.hosted import Hosted
+from openknn.service.journal import Journal, refusal
+from openknn.service.operations import KINDS, Effect, Request, model_class
+from openknn.service.protocol import AnyRequest, write_request
+from openknn.service.receipts import Receipts
+
+# A snapshot is due when the journal would take this long to replay, is this large, or has this old a record.
+REPLAY_SECONDS = 3.0
+JOURNAL_BYTES = 64 * 2**20  # or the snapshot's size, if that is more
+JOURNAL_AGE_SECONDS = 600.0
+
+_read_record = msgspec.msgpack.Decoder(list[AnyRequest]).decode
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def founding(folder: Path, kind: str) -> Iterator[Path]:
+    """Where to write the first snapshot of a model, whose folder then appears whole."""
+    draft = folder.with_name(f"{folder.name}.partial")
+    try:
+        draft.mkdir(mode=0o700)
+        Journal(draft / "0.journal", 0).close()
+        yield draft / f"0.{kind}"
+        draft.rename(folder)
+        archive.sync_folder(folder.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+class Stored(Hosted):
+    """A model whose committed writes outlive the process."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._events = []
+        self._saver: threading.Thread | None = None
+        self._work = 0.0  # the seconds that the journal's writes took
+        self._oldest: float | None = None  # when the first of them was made
+        self._recover()
+
+    def sound_model(self) -> Any:
+        """The model, read again from disk if a write broke off half way."""
+        if self._unsound:
+            self._journal.sync()
+            self._journal.close()
+            self._recover()
+        return self._model
+
+    def commit(self) -> list[tuple[int, Any]]:
+        self._journal.sync()
+        if self._snapshot_is_due():
+            self._snapshot_in_background()
+        return super().commit()
+
+    def stats(self) -> dict[str, Any]:
+        return super().stats() | {"writes": self._journal.count, "journal_bytes": self._journal.size}
+
+    def snapshot(self) -> None:
+        self._wait_for_saver()
+        self.sound_model()
+        try:
+            self._begin_journal()
+            self._save(self._state(), self._journal.count)
+        except StorageError:
+            raise
+        except OSError as error:
+            raise refusal(error) from error
+
+    def close(self, *, snapshot: bool = True) -> None:
+        """A last snapshot spares the next start, which may be of a newer release, a replay."""
+        try:
+            self._wait_for_saver()
+            if snapshot and not self._unsound and self._saved_count < self._journal.count:
+                self.snapshot()
+        except StorageError as error:
+            log.warning("%s keeps its journal: %s", self.folder, error)
+        finally:
+            self._journal.close()
+
+    def _write(self, requests: list[Request]) -> Any:
+        # An erasure's only record is a snapshot, which replaces every file that held the erased bytes.
+        erases = requests[0].operation.effect is Effect.ERASE
+        started, known_events, applied = time.monotonic(), len(self._events), False
+        try:
+            with nullcontext() if erases else self._journal.recording(write_request(requests)):
+                result = self._run(requests)
+                applied = True
+                self._keep_receipts(requests, result)
+            if erases:
+                self.snapshot()
+        except BaseException as error:
+            # A refused call has changed nothing. Any other failure may have left half a change.
+            self._unsound = applied or not isinstance(error, OpenKNNError)
+            del self._events[known_events:]
+            raise
+        if not erases:
+            self._work += time.monotonic() - started
+            self._oldest = self._oldest or started
+        return result
+
+    def _recover(self) -> None:
+        self._wait_for_saver()
+        count, snapshot = max(self._files(*KINDS), default=(0, None))
+        journals = [(first, path) for first, path in self._files("journal") if first >= count]
+        if snapshot is None or not journals:
+            raise DamagedFileError(f"{self.folder} lacks its snapshot or journal; restore it from a backup")
+        self._load(snapshot, count)
+        started, known_events = time.monotonic(), len(self._events)
+        for first, path in journals:
+            if first != count:
+                raise DamagedFileError(
+                    f"{self.folder} has writes up to {count}, and {path.name} does not follow on. Restore it "
+                    "from a backup; or, to give up the later writes, delete that journal and any higher one"
+                )
+            count = self._replay(path, first, newest=path == journals[-1][1])
+        del self._events[known_events:]  # these were sent when they first happened
+        self._work = time.monotonic() - started
+        self._oldest = started if count > self._saved_count else None
+        self._unsound = False
+        self._tidy()
+
+    def _load(self, snapshot: Path, count: int) -> None:
+        self.kind = snapshot.suffix[1:]
+        state = archive.read(snapshot, self.kind)
+        with archive.restoring(str(snapshot)):
+            receipts, event_count = state.pop("service", (None, 0))
+            self._adopt(model_class(self.kind).from_state(state), Receipts(receipts), int(event_count))
+        self._saved_count, self._saved_bytes = count, snapshot.stat().st_size
+
+    def _replay(self, path: Path, first: int, *, newest: bool) -> int:
+        journal = Journal(path, first)
+        try:
+            for payload in journal.replay(newest=newest):
+                try:
+                    super()._write(_read_record(payload))
+                except (OpenKNNError, msgspec.DecodeError) as error:
+                    raise journal.damage(f"holds a write that cannot be repeated ({error})") from error
+        except BaseException:
+            journal.close()
+            raise
+        if newest:
+            self._journal = journal
+        else:
+            journal.close()
+        return journal.count
+
+    def _snapshot_is_due(self) -> bool:
+        if self._oldest is None or self._unsound or (self._saver and self._saver.is_alive()):
+            return False
+        return (
+            self._work > REPLAY_SECONDS
+            or self._journal.size > max(JOURNAL_BYTES, self._saved_bytes)
+            or time.monotonic() - self._oldest > JOURNAL_AGE_SECONDS
+        )
+
+    def _snapshot_in_background(self) -> None:
+        """Clients wait only while the state is copied. After a failure the journals still hold everything."""
+
+        def postpone(error: Exception) -> None:
+            log.warning("no snapshot of %s for now: %s", self.folder, error)
+            self._work, self._oldest = 0.0, time.monotonic()
+
+        def save(state: archive.State, count: int) -> None:
+            try:
+                self._save(state, count)
+            except OSError as error:
+                postpone(error)
+
+        try:
+            self._begin_journal()
+            self._saver = threading.Thread(target=save, args=(self._state(), self._journal.count))
+            self._saver.start()
+        except (OSError, MemoryError) as error:
+            postpone(error)
+
+    def _begin_journal(self) -> None:
+        old = self._journal
+        old.sync()
+        if old.size:
+            path = self.folder / f"{old.count}.journal"
+            try:
+                self._journal = Journal(path, old.count)
+            except BaseException:
+                path.unlink(missing_ok=True)  # the old journal goes on, past this one's number
+                raise
+            old.close()
+        self._work, self._oldest = 0.0, None
+
+    def _save(self, state: archive.State, count: int) -> None:
+        path = self.folder / f"{count}.{self.kind}"
+        archive.write(path, self.kind, state, private=True)
+        self._saved_count, self._saved_bytes = count, path.stat().st_size
+        self._tidy()
+
+    def _tidy(self) -> None:
+        outdated = [path for count, path in self._files("journal", *KINDS) if count < self._saved_count]
+        for path in [*outdated, *self.folder.glob(".*.partial")]:
+            path.unlink()
+        archive.sync_folder(self.folder)
+
+    def _files(self, *suffixes: str) -> list[tuple[int, Path]]:
+        paths = [path for path in self.folder.iterdir() if path.suffix[1:] in suffixes]
+        return sorted((int(path.stem), path) for path in paths if path.stem.isdecimal())
+
+    def _wait_for_saver(self) -> None:
+        if self._saver:
+            self._saver.join()
+            self._saver = None

@@ -1,0 +1,208 @@
+"""Real servers, killed, traced and starved. OPENKNN_TEST_KILLS=200 makes the long run."""
+
+import asyncio
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from openknn import AsyncClient, Client, Recognizer
+from openknn.errors import ServiceError, StorageError
+from openknn.service.process import ServerProcess
+
+KILLS = int(os.environ.get("OPENKNN_TEST_KILLS", "4"))
+WIDTH = 8
+EAGER = "import openknn.service.stored as s, openknn.cli.main as m; s.REPLAY_SECONDS = 0.02; m.main()"
+
+
+def write_singly(address, done, label, batch):
+    rng, acknowledged = np.random.default_rng(label), []
+    with Client(address, timeout=600) as client:
+        while not done.is_set():
+            X = rng.normal(size=(batch, WIDTH)) + 9 * np.eye(WIDTH)[label]
+            ids = client.learn_many(X, [label] * batch).tolist() if batch > 1 else [client.learn(X[0], label)]
+            acknowledged += zip(ids, X, strict=True)
+    return acknowledged
+
+
+def write_pipelined(address, done, label):
+    rng, acknowledged = np.random.default_rng(label), []
+
+    async def main():
+        async with AsyncClient(address, timeout=600) as client:
+            while not done.is_set():
+                X = rng.normal(size=(8, WIDTH)) + 9 * np.eye(WIDTH)[label]
+                ids = await asyncio.gather(*(client.learn(x, label) for x in X))
+                acknowledged.extend(zip(ids, X, strict=True))
+
+    asyncio.run(main())
+    return acknowledged
+
+
+def write_and_forget(address, done):
+    """A `forget` that was applied twice would raise, and a `learn` applied twice would show in its count."""
+    with Client(address, timeout=600, model="second") as client:
+        client.create()
+        while not done.is_set():
+            client.learn([1.0], "brief")
+            client.learn([2.0], "brief")
+            assert client.forget("brief") == 2
+            time.sleep(0.05)
+        return len(client)
+
+
+def kill_at_random(server, chance):
+    """Returns whether a snapshot was under way. Every other kill waits for one."""
+    folder = server.folder / "data/default.model"
+    time.sleep(0.15 + chance.random() * 0.15)
+    deadline = time.monotonic() + chance.choice([0, 1])
+    while time.monotonic() < deadline and len(list(folder.iterdir())) == 2:
+        time.sleep(0.0005)
+    time.sleep(chance.random() * 0.002)
+    server.kill()
+    return len(list(folder.iterdir())) > 2
+
+
+def test_kills_lose_no_acknowledged_write_and_repeat_none():
+    server, done, chance = ServerProcess("--set", "metric=euclidean"), threading.Event(), random.Random(0)
+    server.command = (sys.executable, "-c", EAGER)
+    with server, ThreadPoolExecutor(4) as pool:
+        writers = [
+            pool.submit(write_singly, server.address, done, 0, 1),
+            pool.submit(write_singly, server.address, done, 1, 5),
+            pool.submit(write_pipelined, server.address, done, 2),
+        ]
+        forgetter = pool.submit(write_and_forget, server.address, done)
+        in_snapshot = 0
+        try:
+            for _ in range(KILLS):
+                in_snapshot += kill_at_random(server, chance)
+                server.start()
+        finally:
+            done.set()
+        written = [writer.result() for writer in writers]
+        assert forgetter.result() == 0
+        server.kill()
+        with Recognizer.open(server.folder / "data") as model:
+            assert model.classes == {label: len(rows) for label, rows in enumerate(written)}
+            for rows in written:
+                ids, X = zip(*rows, strict=True)
+                assert list(ids) == sorted(set(ids))
+                assert model.recognize_many(np.array(X)).evidence["id"][:, 0].tolist() == list(ids)
+    print(f"{KILLS} kills, {in_snapshot} during a snapshot; {sum(map(len, written))} points acknowledged")
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_the_sync_precedes_the_reply(tmp_path):
+    server, trace = ServerProcess(), tmp_path / "trace"
+    # Each sync is slowed, so that a reply sent too early could not come after it by luck.
+    options = (
+        "-D -f --seccomp-bpf -y -s 64 -e trace=write,fsync,sendto,/^rename -e inject=fsync:delay_enter=20000"
+    )
+    server.command = ("strace", *options.split(), "-o", str(trace), *server.command)
+    with server, Client(server.address) as client:
+        client.ping()
+        for i in range(3):
+            client.learn([float(i)], "ada")
+        client.forget("ada")
+        client.ping()
+    signs = {
+        "write ": r"write\(\d+<[^>]*\.journal>",
+        "save ": r"write\(\d+<[^>]*\.partial>",
+        "rename ": r"rename\w*\(.*\.recognizer",
+        "synced ": r"fsync.* = 0",
+        "reply ": r"sendto\(.*ok.*result",
+    }
+    lines = trace.read_text().splitlines()
+    story = "".join(word for line in lines for word, sign in signs.items() if re.search(sign, line))
+    learning, forgetting = "((write )+synced reply ){3}", "synced (save )+synced rename (synced )+reply "
+    assert re.match(learning + forgetting, story.partition("reply ")[2]), story
+
+
+def test_a_disk_that_fills_up_keeps_answering_reads(tmp_path, rng):
+    mount = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=1m none "$0" && exec "$@"',
+    ]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*mount, tmp_path, "true"], capture_output=True).returncode
+    ):
+        pytest.skip("needs a mount namespace")
+    server = ServerProcess("--data", tmp_path / "data")
+    server.command = (*mount, str(tmp_path), *server.command)
+    with server, Client(server.address) as client:
+        ballast = Path(f"/proc/{server.process.pid}/root{tmp_path}/ballast")
+        ballast.write_bytes(bytes(900_000))
+        X, count = rng.normal(size=(200, 256)), 0
+        with pytest.raises(StorageError, match="No space left"):  # noqa: PT012
+            for x in X:
+                count = client.learn(x, "ada") + 1
+        for write in (
+            lambda: client.forget("ada"),
+            client.snapshot,
+            lambda: client.learn_many(X, ["bo"] * 200),
+        ):
+            with pytest.raises(StorageError, match="No space left"):
+                write()
+        assert client.classes == {"ada": count}
+        assert client.recognize(X[0]).label == "ada"
+        ballast.unlink()
+        assert client.learn(X[-1], "bo") == count
+        with Recognizer.open(shutil.copytree(ballast.with_name("data"), server.folder / "copy")) as copy:
+            assert copy.classes == {"ada": count, "bo": 1}
+
+
+def test_after_forget_the_bytes_are_in_no_file(server, client, blobs, rng):
+    X, y = blobs
+    secret = rng.normal(size=(30, 6)).astype("f4") - 7
+    traces = [b"Grace Hopper", *(x[:2].tobytes() for x in secret)]
+
+    def found():
+        files = b"".join(path.read_bytes() for path in server.folder.rglob("*") if path.is_file())
+        return [trace for trace in traces if trace in files]
+
+    client.learn_many(X, y)
+    client.learn_many(secret[:20], ["Grace Hopper"] * 20)
+    client.snapshot()
+    client.learn_many(secret[20:], ["Grace Hopper"] * 10)
+    with Client(server.address, model=client.model) as other:
+        assert other.observe(secret[0]).label == "Grace Hopper"  # kept in case of a retry
+    assert len(found()) > 11
+    client.forget("Grace Hopper")
+    assert found() == []
+
+
+def test_a_server_stops_cleanly_and_refuses_a_shared_or_damaged_folder(blobs, tmp_path):
+    saved = Recognizer()
+    saved.learn_many(*blobs)
+    saved.save(tmp_path / "saved")
+    with ServerProcess("--load", tmp_path / "saved") as server, Client(server.address) as client:
+        client.learn(blobs[0][0], "bo")
+        with pytest.raises(ServiceError, match="in use"), ServerProcess("--data", server.folder / "data"):
+            pass
+        client.backup(tmp_path / "copy")
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait() == 0
+        assert not (server.folder / "socket").exists()
+        (server.folder / "data/default.model/1.recognizer").write_bytes(b"OPENKNN\0 and no more")
+        server.arguments = server.arguments[2:]
+        with pytest.raises(ServiceError, match=r"1\.recognizer is cut short; restore it from a backup"):
+            server.start()
+        assert "Traceback" not in server.log
+    with Recognizer.open(tmp_path / "copy") as copy:
+        assert copy.classes == saved.classes | {"bo": 1}

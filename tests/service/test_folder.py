@@ -1,0 +1,255 @@
+"""The data folder, through `Recognizer.open`. A copy of a live folder is what a crash would leave."""
+
+import errno
+import itertools
+import os
+import resource
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from openknn import Recognizer, archive
+from openknn.errors import DamagedFileError, InputError, LimitError, StorageError
+from openknn.service import catalog, stored
+from tests.service.conftest import whole_recognizer
+from tests.service.test_client import comparable
+
+
+@pytest.fixture
+def data(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def model(data):
+    with Recognizer.open(data) as model:
+        yield model
+
+
+@pytest.fixture
+def crash(data):
+    numbers = itertools.count()
+    return lambda: shutil.copytree(data, data.with_name(f"crash-{next(numbers)}"))
+
+
+def size_of(folder):
+    with Recognizer.open(folder) as model:
+        return len(model)
+
+
+def files_of(folder):
+    return sorted(path.name for path in (folder / "default.model").iterdir())
+
+
+def learn_three(model, data):
+    """Returns where each record ends."""
+    ends = []
+    for i in range(3):
+        model.learn([i, 1.0], "ada")
+        ends.append((data / "default.model/0.journal").stat().st_size)
+    return ends
+
+
+@contextmanager
+def files_limited_to(size):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
+@whole_recognizer
+def test_a_crash_changes_no_id_class_group_or_verdict(model, crash, blobs, rng):
+    X, y = blobs
+    strangers = rng.normal(size=(60, 6)) + 8 * np.eye(6)[4]
+    twin, events, twin_events = Recognizer(), [], []
+    model.subscribe(events.append)
+    twin.subscribe(twin_events.append)
+    for each in (model, twin):
+        each.learn_many(X[:90], y[:90])
+        each.observe_many(strangers[:20])
+        if each is model:
+            model.snapshot()
+        each.remove(5)
+        each.rename("ada", "bo")
+        for x, label, stranger in zip(X[90:], y[90:], strangers[20:], strict=False):
+            each.learn(x, label)
+            each.observe(stranger)
+    assert events == twin_events != []
+    with Recognizer.open(crash()) as reopened:
+        for step in (
+            lambda m: (m.classes, m.groups(), m.rates),
+            lambda m: m.observe_many(strangers[50:]),
+            lambda m: m.name(m.groups()[0].id, "cy"),
+            lambda m: m.learn(X[0], "ada"),
+            lambda m: m.recognize_many(X + 0.5),
+        ):
+            assert comparable(step(reopened)) == comparable(step(twin))
+
+
+def test_the_folder_is_private_and_locked(model, data):
+    model.learn([1.0], "ada")
+    model.snapshot()
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [data, *data.rglob("*")])
+    with pytest.raises(StorageError, match="in use"):
+        Recognizer.open(data)
+    model.close()
+    with pytest.raises(StorageError, match="closed"):
+        model.learn([2.0], "ada")
+    assert size_of(data) == 1
+
+
+def test_options_are_kept_and_never_silently_replaced(data):
+    Recognizer.open(data, k=3).close()
+    with pytest.raises(InputError, match="has k=3, not 5"):
+        Recognizer.open(data, k=5)
+    for options in ({}, {"k": 3}, {"k": 3, "seed": 0}):
+        with Recognizer.open(data, **options) as model:
+            assert model.options["k"] == 3
+
+
+def test_a_journal_cut_anywhere_keeps_its_whole_records(model, data, crash, caplog):
+    ends = learn_three(model, data)
+    for size in [0, 1, *range(ends[1] - 2, ends[1] + 27), ends[2] - 2, ends[2] - 1, ends[2]]:
+        for zeros in (0, 4096):  # a power cut can leave the length without the bytes
+            journal = crash() / "default.model/0.journal"
+            journal.write_bytes(journal.read_bytes()[:size] + bytes(zeros))
+            caplog.clear()
+            with Recognizer.open(journal.parents[1]) as reopened:
+                assert reopened.learn([9.0, 9.0], "bo") == sum(end <= size for end in ends)
+            assert ("dropped" in caplog.text) == (zeros > 0 or size not in [0, *ends])
+
+
+def test_any_altered_byte_refuses_to_open_and_the_advice_works(model, data, crash):
+    ends = learn_three(model, data)
+    journal = crash() / "default.model/0.journal"
+    whole = journal.read_bytes()
+    for place in set(range(ends[0], ends[2])) - {end - 1 for end in ends}:  # any mark but zero means done
+        altered = whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :]
+        journal.write_bytes(altered)
+        good = max(end for end in ends if end <= place)
+        with pytest.raises(DamagedFileError, match=f"backup.*cut the file to {good} bytes"):
+            Recognizer.open(journal.parents[1])
+        assert journal.read_bytes() == altered
+    os.truncate(journal, ends[0])
+    assert size_of(journal.parents[1]) == 1
+
+
+def test_every_stage_of_a_snapshot_opens_and_no_missing_piece_passes(model, data, crash):
+    ends = learn_three(model, data)
+    before = crash() / "default.model"
+    model.snapshot()
+    model.learn([5.0, 1.0], "ada")
+    assert files_of(data) == ["3.journal", "3.recognizer"]
+
+    def folder_with(*names, cut=None):
+        folder = crash() / "default.model"
+        shutil.copytree(before, folder, dirs_exist_ok=True)
+        for path in folder.iterdir():
+            if path.name not in names:
+                path.unlink()
+        if cut:
+            os.truncate(folder / cut[0], cut[1])
+        (folder / ".0123.partial").write_bytes(b"half a snapshot")
+        return folder.parent
+
+    early = ("0.recognizer", "0.journal", "3.journal")
+    for names in (early, (*early, "3.recognizer"), ("0.journal", "3.journal", "3.recognizer")):
+        folder = folder_with(*names)
+        assert size_of(folder) == 4
+        assert files_of(folder) == ["4.journal", "4.recognizer"]
+    for folder in (
+        folder_with("3.recognizer"),
+        folder_with("0.journal", "3.journal"),
+        folder_with("0.recognizer", "3.journal"),
+        folder_with(*early, cut=("0.journal", ends[1])),
+        folder_with(*early, cut=("0.journal", ends[2] - 1)),
+        folder_with(*early, "3.recognizer", cut=("3.recognizer", 100)),
+    ):
+        with pytest.raises(DamagedFileError, match="backup"):
+            Recognizer.open(folder)
+
+
+def test_snapshots_keep_the_journal_short(model, data, crash, monkeypatch):
+    monkeypatch.setattr(stored, "REPLAY_SECONDS", 0)
+    model.learn([1.0], "ada")
+    assert "1.journal" in files_of(data)
+    for i in range(50):
+        model.learn([float(i)], "ada")
+    model.close()
+    assert files_of(data) == ["51.journal", "51.recognizer"]
+    assert size_of(data) == 51
+
+
+def test_a_full_disk_refuses_writes_and_changes_nothing(model, crash, blobs):
+    X, y = blobs
+    model.learn_many(X, y)
+    before = comparable(model.recognize_many(X))
+    with files_limited_to(1_000):
+        for write in (
+            lambda: model.learn(X[0], "bo"),
+            lambda: model.forget("ada"),
+            lambda: model.learn_many(X, y),
+        ):
+            with pytest.raises(StorageError, match="make room"):
+                write()
+            assert comparable(model.recognize_many(X)) == before
+    assert model.learn(X[0], "bo") == 120
+    assert size_of(crash()) == 121
+
+
+def test_a_failed_background_snapshot_loses_nothing(model, data, crash, monkeypatch, caplog):
+    def no_room(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stored, "REPLAY_SECONDS", 0)
+        patch.setattr(archive, "write", no_room)
+        for i in range(5):
+            model.learn([float(i)], "ada")
+        model.close()
+    assert "no snapshot" in caplog.text
+    assert size_of(data) == 5
+
+
+def test_after_a_failed_sync_nothing_more_is_acknowledged(model, data, monkeypatch):
+    def broken(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    model.learn([1.0], "ada")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", broken)
+        with pytest.raises(StorageError, match="check the disk"):
+            model.learn([2.0], "ada")
+    with pytest.raises(StorageError, match="check the disk"):
+        model.learn([3.0], "ada")
+    model.close()
+    assert size_of(data) == 1
+
+
+def test_a_write_that_is_interrupted_leaves_no_half_change(model, crash, monkeypatch):
+    learn, crashed = Recognizer.learn, []
+
+    def interrupted(self, x, label):
+        learn(self, x, label)
+        crashed.append(crash())
+        raise KeyboardInterrupt
+
+    model.learn([1.0], "ada")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Recognizer, "learn", interrupted)
+        model.learn([2.0], "bo")
+    assert model.classes == {"ada": 1}
+    assert size_of(crashed[0]) == 1
+
+
+def test_the_number_of_models_is_limited(monkeypatch):
+    monkeypatch.setattr(catalog, "MAX_MODELS", 1)
+    models = catalog.Catalog(None)
+    models.create("a", "recognizer", {})
+    with pytest.raises(LimitError, match="at most 1 models"):
+        models.create("b", "recognizer", {})

@@ -1,0 +1,99 @@
+"""The server between other programs' PUSH, PULL, PUB and SUB sockets."""
+
+import tempfile
+import time
+import urllib.request
+
+import msgspec
+import numpy as np
+import pytest
+import zmq
+
+from openknn import Client, Recognizer
+from openknn.service.process import ServerProcess
+from openknn.service.sockets import MAX_BACKLOG
+from tests.service.conftest import whole_recognizer
+
+
+@pytest.fixture
+def at():
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        yield lambda name: f"ipc://{folder}/{name}"
+
+
+def settled(figure):
+    """The figure, once it has stopped rising."""
+    last = -1
+    while last != (last := figure()) or not last:
+        time.sleep(0.2)
+    return last
+
+
+@whole_recognizer
+def test_pull_to_push_answers_in_order_and_waits_for_its_consumer(at, open_socket, blobs, rng):
+    X, y = blobs
+    streams = ["--input", "pull", at("in"), "--output", "push", at("out"), "--events", "push", at("events")]
+    with ServerProcess(*streams) as server, Client(server.address) as client:
+        local, points = Recognizer(), rng.normal(size=(1_500, 6)) + 8 * np.eye(6)[rng.integers(0, 5, 1_500)]
+        expected_events = []
+        local.subscribe(expected_events.append)
+        for model in (local, client):
+            model.learn_many(X, y)
+        source = open_socket(zmq.PUSH, at("in"), sndhwm=0)
+        for key, x in enumerate(points):
+            source.send(msgspec.msgpack.encode({"op": "observe", "x": x.tolist(), "key": key}))
+        source.send_json({"op": "observe", "x": [1], "key": "narrow"})
+        source.send_json({"op": "drop", "key": "not for streams"})
+        assert settled(lambda: client.stats()["requests"].get("observe", 0)) < len(points)
+
+        sink = open_socket(zmq.PULL, at("out"))
+        for key, verdict in enumerate(local.observe_many(points)):
+            brief = {name: value for name, value in verdict.as_dict().items() if not isinstance(value, dict)}
+            assert msgspec.msgpack.decode(sink.recv()) == {
+                "ok": True,
+                "result": brief,
+                "key": key,
+                "number": key + 1,
+            }
+        assert [sink.recv_json()["error"]["code"] for _ in range(2)] == ["bad_input", "bad_request"]
+        assert not any(client.stats()["dropped"].values())
+
+        listener = open_socket(zmq.PULL, at("events"))
+        events = [listener.recv_json() for _ in expected_events]
+        assert [event["number"] for event in events] == list(range(1, len(events) + 1))
+        assert {"class_added", "group_found"} <= {event["event"] for event in events}
+        server.kill()
+        server.start()
+        client.learn(X[0], "cy")
+        event = listener.recv_json()
+        assert (event["number"], event["model"], event["label"]) == (len(events) + 1, "default", "cy")
+
+
+@whole_recognizer
+def test_sub_never_waits_and_counts_what_it_drops(at, open_socket):
+    publisher = open_socket(zmq.XPUB, at("in"), bind=True, sndhwm=0)
+    streams = ["--input", "sub", f"connect:{at('in')}", "--topic", "cam", "--output", "push", at("out")]
+    pytest.importorskip("prometheus_client")
+    with (
+        ServerProcess(*streams, "--events", "pub", at("events"), "--memory", "--metrics", 0) as server,
+        Client(server.address) as client,
+    ):
+        subscriber = open_socket(zmq.SUB, at("events"), subscribe=b"")
+        assert publisher.recv() == b"\x01cam"
+        publisher.send_multipart([b"other", b'{"op": "len"}'])
+        for key in range(MAX_BACKLOG + 50):
+            publisher.send_multipart([b"camera", b'{"op": "len", "key": %d}' % key])
+        assert settled(lambda: client.stats()["dropped"]["output"]) == 50
+        first = open_socket(zmq.PULL, at("out")).recv_json()
+        assert (first["key"], first["number"]) == (50, 51)
+        client.learn([1.0], "ada")
+        assert subscriber.recv_json()["label"] == "ada"
+
+        url = server.log.partition("metrics at ")[2].split()[0]
+        assert url.startswith("http://127.0.0.1:")
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+            metrics = response.read().decode()
+        assert 'openknn_dropped_total{socket="output"} 50.0' in metrics
+        assert 'openknn_model_size{model="default"} 1.0' in metrics
+        assert not (server.folder / "data").exists()
+        assert server.stop() == 0
