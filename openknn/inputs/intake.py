@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -78,7 +78,7 @@ class Intake:
 
     def _encoded(self, items: Any) -> Any:
         encoder = self.encoder
-        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        if not np.iterable(items) or issubclass(type(items), str | bytes | Mapping):
             raise InputError(f"expected a batch, got {reprlib.repr(items)}; wrap a single item in a list")
         if isinstance(encoder, str):
             return text.encode(encoder, items)
@@ -92,7 +92,7 @@ class Intake:
     def _checked(self, check: Callable[..., np.ndarray], values: Any, width: int | None) -> np.ndarray:
         named = as_named(values)
         if width is None:
-            self.columns = named and named.columns
+            self.columns = named.columns if named else None
             if named:
                 match(named.columns, named.columns)  # refuses a name that is used twice
         if named is None:

@@ -1,0 +1,12 @@
+"""openknn's models as river estimators."""
+
+from openknn.river.anomaly import NoveltyDetector
+from openknn.river.classifier import OpenSetClassifier
+from openknn.river.evaluation import OpenSetScore, progressive_open_set_score
+
+__all__ = [
+    "NoveltyDetector",
+    "OpenSetClassifier",
+    "OpenSetScore",
+    "progressive_open_set_score",
+]

@@ -1,0 +1,92 @@
+"""The Recognizer as a river classifier."""
+
+from typing import Any
+
+import numpy as np
+from river import base
+from river.utils import dataframe
+
+from openknn.labels import Codebook, as_label, as_labels
+from openknn.recognition.probabilities import probability_table
+from openknn.recognition.weights import as_weight, as_weights
+from openknn.river.adapter import Adapter
+
+
+class OpenSetClassifier(Adapter, base.Classifier):
+    """A nearest-neighbour classifier that says when a point is of no class that it has learned.
+
+    Parameters
+    ----------
+    abstain : bool
+        Whether to turn such points away. If not, the best class is always predicted.
+    unknown_label : optional
+        What is predicted for them. river's `progressive_val_score` leaves None out of its metric, so
+        measure with `progressive_open_set_score`, or give a label here, which then counts as an error.
+    seed : int
+    **options
+        Those of `openknn.Recognizer`.
+
+    Examples
+    --------
+    >>> model = OpenSetClassifier()
+    >>> for step in range(5):
+    ...     model.learn_one({"hour": 8 + step / 4, "km": 12}, "commute")
+    ...     model.learn_one({"hour": 18 + step / 4, "km": 2}, "errand")
+    >>> model.predict_one({"hour": 8.4, "km": 12})
+    'commute'
+    >>> print(model.predict_one({"hour": 2, "km": 90}))
+    None
+    """
+
+    def __init__(
+        self, abstain: bool = True, unknown_label: Any = None, seed: int | None = 0, **options: Any
+    ) -> None:
+        super().__init__(seed, **options)
+        self.abstain, self.unknown_label = abstain, unknown_label
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def learn_one(self, x: dict, y: Any, w: float = 1.0) -> None:
+        label, weight = as_label(_whole(y)), as_weight(w)  # first, since admitting a dict may add columns
+        self.recognizer.learn(self._features.admit(x), label, weight)
+
+    def predict_one(self, x: dict, **kwargs: Any) -> Any:
+        verdict = self.recognize_one(x)
+        label = verdict.label if self.abstain else verdict.candidate
+        return self.unknown_label if label is None else label
+
+    def predict_proba_one(self, x: dict, **kwargs: Any) -> dict[Any, float]:
+        """The chance of each class, given that the point is of one of them."""
+        verdict = self.recognize_one(x)
+        chances = dict.fromkeys(verdict.labels, 0.0) | verdict.probabilities
+        chances.pop(None, None)
+        return chances
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        labels = as_labels([_whole(label) for label in (y.to_list() if hasattr(y, "to_list") else y)], len(X))
+        Codebook(self.recognizer.classes).check(labels)
+        self._teach_many(X, labels, as_weights(w, len(X)))
+
+    def predict_many(self, X: Any) -> Any:
+        verdicts = self.recognize_many(X)
+        labels = (verdicts.label if self.abstain else verdicts.candidate).tolist()
+        labels = [self.unknown_label if label is None else label for label in labels]
+        frame = dataframe.into_frame(X)
+        # pandas would turn None into NaN, and the integer labels beside it into floats.
+        as_objects = frame.implementation.is_pandas_like() and None in labels
+        series: Any = dataframe.to_native_series(
+            [0] * len(labels) if as_objects else labels, name=None, like=frame
+        )
+        return type(series)(labels, series.index, object) if as_objects else series
+
+    def predict_proba_many(self, X: Any) -> Any:
+        labels = list(self.recognizer.classes)
+        chances = probability_table(self.recognize_many(X), labels)
+        return dataframe.to_native_frame(chances, like=dataframe.into_frame(X), columns=labels)
+
+
+def _whole(label: Any) -> Any:
+    """river's readers give labels such as 1.0 for data that came as one array of floats."""
+    return int(label) if isinstance(label, float | np.floating) and label.is_integer() else label

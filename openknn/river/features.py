@@ -1,0 +1,240 @@
+"""From river's feature dicts, whose keys come and go, to vectors of bounded width."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import math
+import numbers
+import operator
+import reprlib
+import struct
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from river.utils import dataframe
+from scipy import sparse
+
+from openknn.checks import MAX_MAGNITUDE, MAX_WIDTH
+from openknn.errors import InputError, LimitError
+
+MOST_SPARE = 1_024  # columns for the keys that the first dict lacked
+
+_FEWEST_SPARE, _GROWTH = 16, 4
+_SPREAD = 4  # a hashed key takes this many columns, so that no one collision makes it another key
+_TRIAL = 32  # dicts that must have the same keys for the stream to count as a table
+_WIDE, _SPARSE = 256, 0.05  # a frame with more columns, and a smaller share of nonzeros, is a bag of words
+_LARGEST = MAX_MAGNITUDE / 16  # leaves room for values that share a column
+
+
+class Features:
+    """Gives each key a column while there is room, and hashes the keys that come later.
+
+    The first dict's keys have columns of their own for good. The next `MOST_SPARE` keys get one each
+    too, in a block that grows in a few steps, and `model.widen` is called at each. Later keys are spread
+    over that block with random signs, which nearly keeps distances, and nothing is kept about them.
+
+    An absent key, None and NaN count as zero, except in a table: a stream whose first dicts all had the
+    same keys. There they count as a usual value, so that a reading which fails, or a sensor which is
+    added, does not put a row far from all that was learned.
+
+    Examples
+    --------
+    >>> from openknn import Recognizer
+    >>> features = Features(Recognizer())
+    >>> features.admit({"mass": 70, "age": 30})
+    array([30., 70.])
+    >>> features.admit({"height": 1.8, "mass": 65})[:4]
+    array([ 0. , 65. ,  1.8,  0. ])
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._columns: dict[Hashable, int] = {}
+        self._n_first = 0
+        self._usual = np.zeros(0)  # what an absent key counts as, by column
+        self._trial: list[np.ndarray] | None = []
+        self._is_table = False
+        self._pick: Any = None
+        self._format = ""
+
+    def read(self, x: Mapping[Any, Any]) -> np.ndarray:
+        """The vector for a query. Changes nothing."""
+        vector = self._complete(x)
+        return self._partial(_checked(x)) if vector is None else vector
+
+    def admit(self, x: Mapping[Any, Any]) -> np.ndarray:
+        """The vector for a dict that the model is about to learn."""
+        vector = self._complete(x)
+        if vector is None:
+            values = _checked(x)
+            self._place(values)
+            vector = self._partial(values)
+            if len(values) != len(vector):
+                self._trial = None
+        if self._trial is not None:
+            self._note(self._trial, vector)
+        return vector
+
+    def read_many(self, X: Any) -> np.ndarray:
+        """`read` for each row of a frame."""
+        return self._many(X, self.read, 0)
+
+    def admit_many(self, X: Any) -> np.ndarray:
+        """`admit` for each row of a frame. If any row is refused, nothing is changed."""
+        return self._many(X, self.admit, _TRIAL)
+
+    def _complete(self, x: Mapping[Any, Any]) -> np.ndarray | None:
+        """The quick way, for a dict with all the known keys and a fit number under each."""
+        if type(x) is not dict or len(x) != len(self._columns) or self._pick is None:
+            return None
+        vector = np.zeros(len(self._usual))
+        try:
+            struct.pack_into(self._format, vector.data, 0, *self._pick(x))
+        except (KeyError, OverflowError, struct.error):
+            return None
+        if not np.vdot(vector, vector) < _LARGEST**2:
+            return None
+        return vector if len(vector) == self._n_first else self._shifted(vector)
+
+    def _partial(self, values: dict[Hashable, float]) -> np.ndarray:
+        if not len(self._usual):
+            return np.ones(1)  # nothing has been learned, so any vector gets the same answer
+        vector, columns, unplaced = self._usual.copy(), self._columns, {}
+        for key, value in values.items():
+            if key in columns:
+                vector[columns[key]] = value
+            elif value:
+                unplaced[key] = value
+        spare = self._shifted(vector)[self._n_first :]
+        if unplaced and len(columns) == self._n_first + MOST_SPARE:
+            places, factors = np.hstack([_hashed(key) for key in unplaced])
+            shares = factors * np.repeat(list(unplaced.values()), _SPREAD)
+            spare += np.bincount(places.astype(int), shares, MOST_SPARE)
+        elif unplaced and len(spare) and not self._is_table:
+            # No learned dict has these keys, so one unused column can stand for them all.
+            spare[-1] = math.hypot(*unplaced.values())
+        return vector
+
+    def _shifted(self, vectors: np.ndarray) -> np.ndarray:
+        """Rows from before a key came hold zero for it, so zero must stand for its usual value."""
+        if self._is_table:
+            vectors[..., self._n_first :] -= self._usual[self._n_first :]
+        return vectors
+
+    def _place(self, values: dict[Hashable, float]) -> None:
+        """Give columns to the keys that have none, as far as there is room."""
+        columns, width = self._columns, len(self._usual)
+        n_first = self._n_first if width else len(values)
+        if n_first > MAX_WIDTH - MOST_SPARE:
+            raise LimitError(f"a dict has {n_first:,} keys; leave out those whose value is zero")
+        room = n_first + MOST_SPARE - len(columns)
+        fresh = sorted((key for key in values if key not in columns), key=_order)[:room] if room else []
+        if width and not fresh:
+            return
+        n_late = len(columns) + len(fresh) - n_first
+        n_spare = _FEWEST_SPARE if n_late or not n_first else 0
+        while 0 < n_spare <= n_late and n_spare < MOST_SPARE:
+            n_spare *= _GROWTH
+        if n_first + n_spare > width:
+            if width:
+                self._model.widen(n_first + n_spare)
+            self._n_first, self._usual = n_first, np.pad(self._usual, (0, n_first + n_spare - width))
+        for key in fresh:
+            column = columns[key] = len(columns)
+            if self._is_table and values[key] != 1:  # that may be a flag, which was off until now
+                self._usual[column] = values[key]
+        self._pick = operator.itemgetter(*columns) if len(columns) > 1 else None
+        self._format = f"{len(columns)}d"
+
+    def _note(self, trial: list[np.ndarray], vector: np.ndarray) -> None:
+        trial.append(vector)
+        if len(trial) == _TRIAL:
+            rows, self._trial = np.array(trial), None
+            if np.ptp(rows, axis=0).any():
+                self._is_table, self._usual = True, np.median(rows, axis=0) * (rows != 1).any(axis=0)
+
+    def _many(self, X: Any, convert: Callable[..., np.ndarray], n_singly: int) -> np.ndarray:
+        keys, values = _unpacked(X)
+        is_whole = isinstance(values, np.ndarray) and not np.isnan(values).any()
+        vectors = []
+        for number, row in enumerate(_dicts(keys, values)):
+            if number == n_singly and is_whole and self._columns.keys() == set(keys):
+                break
+            vectors.append(convert(row))
+        matrix = np.zeros((values.shape[0], max(len(self._usual), 1)))
+        for number, vector in enumerate(vectors):
+            matrix[number, : len(vector)] = vector
+        if len(rest := matrix[len(vectors) :]):
+            rest[:, : len(keys)] = values[len(vectors) :, np.argsort([self._columns[key] for key in keys])]
+            self._shifted(rest)
+        return matrix
+
+
+def _checked(x: Mapping[Any, Any]) -> dict[Hashable, float]:
+    """The values that are not missing, as floats."""
+    if not hasattr(x, "items"):
+        raise InputError(f"expected a dict of features, got {reprlib.repr(x)}; put a transformer in front")
+    values = {}
+    for key, value in x.items():
+        if type(value) is not float:
+            if value is None:
+                continue
+            if isinstance(value, complex) or not isinstance(value, numbers.Number | np.bool_):
+                raise InputError(
+                    f"feature {reprlib.repr(key)} is {reprlib.repr(value)}, not a number; "
+                    "encode it first, such as with river's OneHotEncoder or TFIDF"
+                )
+            value = math.inf if isinstance(value, int) and abs(value) > _LARGEST else float(value)  # type: ignore[arg-type]
+        if -_LARGEST <= value <= _LARGEST:
+            values[key] = value
+        elif not math.isnan(value):
+            raise LimitError(f"feature {reprlib.repr(key)} is beyond the limit of {_LARGEST:.2g}; rescale it")
+    return values
+
+
+def _unpacked(X: Any) -> tuple[list[Any], np.ndarray | sparse.csr_array]:
+    """A frame's keys and checked values. Those of a bag of words are sparse: its zeros are absent keys."""
+    if not hasattr(X, "columns"):
+        raise InputError(f"expected a pandas or polars frame, got {type(X).__name__}; wrap it in one")
+    frame = dataframe.into_frame(X)
+    keys, values = frame.columns, None
+    with contextlib.suppress(ValueError, TypeError):
+        values = sparse.csr_array(X.sparse.to_coo()) if hasattr(X, "sparse") else dataframe.to_numpy(frame)
+    if values is None or (abs(values) > _LARGEST).sum():
+        for number, row in enumerate(frame.iter_rows(named=True)):
+            try:
+                _checked(row)
+            except InputError as error:
+                raise type(error)(f"row {number}: {error}") from None
+        raise InputError("this frame cannot be read as numbers; convert its columns to floats")
+    if (
+        len(keys) > _WIDE
+        and isinstance(values, np.ndarray)
+        and np.count_nonzero(values) < _SPARSE * values.size
+    ):
+        values = sparse.csr_array(values)
+    return keys, values
+
+
+def _dicts(keys: Sequence[Any], values: Any) -> Iterator[dict[Any, float]]:
+    if isinstance(values, np.ndarray):
+        return (dict(zip(keys, row.tolist(), strict=True)) for row in values)
+    return (
+        {keys[j]: value for j, value in zip(values.indices[a:b], values.data[a:b].tolist(), strict=True)}
+        for a, b in itertools.pairwise(values.indptr)
+    )
+
+
+def _order(key: Hashable) -> tuple[bool, Any]:
+    """Columns follow the keys' own order, so that a dict's order changes nothing."""
+    return (False, key) if isinstance(key, int | np.integer) else (True, str(key))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _hashed(key: Hashable) -> np.ndarray:
+    """A key's column in each part of the spare block, above its factors. The same in every process."""
+    digest = hashlib.blake2b(str(key).encode(errors="replace"), digest_size=2 * _SPREAD).digest()
+    draws, part = np.frombuffer(digest, "<i2"), MOST_SPARE // _SPREAD
+    return np.array([draws % part + part * np.arange(_SPREAD), np.copysign(_SPREAD**-0.5, draws)])

@@ -1,0 +1,73 @@
+"""What the scikit-learn estimators share: their options, and the way from X to a Recognizer."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.random_projection import SparseRandomProjection
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from openknn.errors import LimitError
+from openknn.inputs.columns import Named
+from openknn.recognition.options import Options
+from openknn.recognition.recognizer import Recognizer
+from openknn.recognition.verdict import Verdicts
+
+_SKETCH_WIDTH = 2_048  # wider sparse input is projected to this many columns, unless a metric is given
+_MOST_CELLS = 2**28  # of sparse input that is made dense
+
+
+class Adapter(BaseEstimator):
+    """Passes its parameters on to `recognizer_`, which `fit` makes."""
+
+    metric: Any
+    random_state: Any
+
+    def recognize(self, X: Any) -> Verdicts:
+        """The whole verdict on each row: its status, p-value, neighbours and more."""
+        check_is_fitted(self)
+        return self.recognizer_.recognize_many(self._rows(self._validated(X, reset=False)))
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The opposite of each row's novelty: lower is stranger."""
+        return -self.recognize(X).novelty
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "recognizer_") and len(self.recognizer_) > 0
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _validated(self, *data: Any, reset: bool) -> Any:
+        # The Recognizer refuses NaN and infinity too, but scikit-learn's checks want their own wording.
+        return validate_data(self, *data, reset=reset, accept_sparse="csr")
+
+    def _begin(self, X: Any) -> None:
+        seed = self.random_state
+        seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
+        given = self.get_params(deep=False).items()
+        self.recognizer_ = Recognizer(
+            seed=seed, **{key: value for key, value in given if key in Options.__struct_fields__}
+        )
+        self._sketch = None
+        if sparse.issparse(X) and X.shape[1] > _SKETCH_WIDTH and self.metric is None:
+            projection = SparseRandomProjection(_SKETCH_WIDTH, density=32 / _SKETCH_WIDTH, dense_output=True)
+            self._sketch = projection.set_params(random_state=seed % 2**32).fit(X[:1].astype(np.float32))
+
+    def _rows(self, X: Any) -> Any:
+        if self._sketch is not None:
+            return self._sketch.transform(X.astype(np.float32))
+        if sparse.issparse(X) and X.shape[0] * X.shape[1] > _MOST_CELLS:
+            raise LimitError(
+                f"a sparse matrix of shape {X.shape} is too large to make dense; "
+                "leave `metric` unset, or put TruncatedSVD in front"
+            )
+        return (
+            Named(self.feature_names_in_, X)
+            if hasattr(self, "feature_names_in_") and not sparse.issparse(X)
+            else X
+        )
