@@ -4,13 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from openknn import archive
 from openknn.recognition.gallery import TAUGHT, Examples, Gallery
 
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 class Probes(NamedTuple):
-    """Examples to hold out, each with the id of the stored point that holds it: its own, unless merged."""
+    """Examples to hold out, each with the id of the stored point that holds it.
+
+    That is its own id, unless pruning has merged it into another point, or dropped it (NONE).
+    """
 
     examples: Examples
     hosts: np.ndarray
@@ -18,16 +22,25 @@ class Probes(NamedTuple):
     def take(self, rows: Any) -> "Probes":
         return Probes(self.examples.take(rows), self.hosts[rows])
 
+    def joined(self, other: "Probes") -> "Probes":
+        examples = Examples(*map(np.concatenate, zip(self.examples, other.examples, strict=True)))
+        return Probes(examples, np.concatenate([self.hosts, other.hosts]))
+
 
 class Sample:
     """Each id has a fixed priority, and a sample is the examples with the lowest.
 
     So a sample costs nothing while points arrive, is the same for the same calls, and fills up again
     after a class is forgotten.
+
+    The examples that pruning leaves are no even sample: they lie near the boundaries. So a `reserve` is
+    set aside first, and stands for all the examples that there were.
     """
 
     def __init__(self, seed: int) -> None:
         self._shift = np.random.default_rng(seed).random()
+        self.reserve: Probes | None = None
+        self._stood_for = np.empty(0, np.int64)  # ids of the examples that were stored at that time
 
     def priority(self, ids: Any) -> Any:
         """From 0 to 1. Steps of the golden ratio spread any sample evenly over the order of arrival."""
@@ -35,13 +48,62 @@ class Sample:
 
     def draw(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
         """Up to `count` taught examples, lowest priority first. `classes` marks the codes to draw from."""
-        codes = gallery.column("codes")
-        slots = np.flatnonzero((codes >= 0) & (gallery.column("sources") == TAUGHT))
+        codes, reserve = gallery.column("codes"), self.reserve
+        is_drawn = (codes >= 0) & (gallery.column("sources") == TAUGHT)
+        if reserve is not None:
+            stood_for = gallery.index.slots_of(self._stood_for)
+            is_drawn[stood_for[stood_for >= 0]] = False
+        slots = np.flatnonzero(is_drawn)
         if classes is not None:
             slots = slots[classes[codes[slots]]]
-        priorities = self.priority(gallery.column("ids")[slots])
-        if len(slots) > count:
-            lowest = np.argpartition(priorities, count)[:count]
-            slots, priorities = slots[lowest], priorities[lowest]
-        examples = gallery.examples(slots[np.argsort(priorities)])
-        return Probes(examples, examples.ids)
+        examples = gallery.examples(slots[self._lowest(gallery.column("ids")[slots], count)])
+        probes = Probes(examples, examples.ids)
+        if reserve is None:
+            return probes
+        probes = probes.joined(reserve if classes is None else reserve.take(classes[reserve.examples.codes]))
+        return probes.take(self._lowest(probes.examples.ids, count))
+
+    def set_aside(self, gallery: Gallery, count: int) -> None:
+        """Make the reserve, before the gallery is pruned."""
+        self.reserve = self.draw(gallery, count)
+        self._stood_for = gallery.column("ids")[gallery.column("sources") == TAUGHT]
+
+    def rehost(self, gallery: Gallery, hosts: np.ndarray) -> None:
+        """Note, before it happens, that the point in each slot will pass to the id in `hosts`, or to NONE."""
+        assert self.reserve is not None
+        slots = gallery.index.slots_of(self.reserve.hosts)
+        self.reserve = self.reserve._replace(hosts=np.where(slots >= 0, hosts[slots], slots))
+        self._stood_for = self._stood_for[hosts[gallery.index.slots_of(self._stood_for)] == self._stood_for]
+
+    def discard(self, field: str, values: Any) -> None:
+        """Delete the reserve's examples that have one of these "ids", "codes" or "hosts"."""
+        if (reserve := self.reserve) is not None:
+            column = reserve.hosts if field == "hosts" else getattr(reserve.examples, field)
+            self.reserve = reserve.take(~np.isin(column, values))
+
+    def recode(self, field: str, value: int, code: int) -> None:
+        """Move the reserve's examples that have this value in "ids" or "codes" to another class."""
+        if (reserve := self.reserve) is not None:
+            examples = reserve.examples
+            codes = np.where(getattr(examples, field) == value, np.int32(code), examples.codes)
+            self.reserve = reserve._replace(examples=examples._replace(codes=codes))
+
+    def state(self) -> archive.State | None:
+        if self.reserve is None:
+            return None
+        examples, hosts = self.reserve  # never written to, so they need no copy
+        return {"examples": examples._asdict(), "hosts": hosts, "stood_for": self._stood_for}
+
+    def restore(self, state: archive.State, gallery: Gallery) -> None:
+        examples = Examples.from_state(state["examples"], len(gallery.sizes))
+        archive.checked(examples.vectors, gallery.dtype, None, gallery.width)
+        if (examples.codes < 0).any():
+            raise ValueError("its sample holds a denial")
+        self.reserve = Probes(examples, archive.checked(state["hosts"], "i8", len(examples.ids)))
+        self._stood_for = archive.checked(state["stood_for"], "i8", None)
+
+    def _lowest(self, ids: np.ndarray, count: int) -> np.ndarray:
+        priorities, rows = self.priority(ids), np.arange(len(ids))
+        if len(ids) > count:
+            rows = np.argpartition(priorities, count)[:count]
+        return rows[np.argsort(priorities[rows])]

@@ -1,0 +1,1 @@
+"""Make a model smaller: on request, or continuously under a cap."""
