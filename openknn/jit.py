@@ -80,6 +80,7 @@ class _LazyCache(NullCache):
 
     def __init__(self, function: Callable) -> None:
         self._function = function
+        self._stamp = _stamp(Path(function.__code__.co_filename))  # now: the file may change while we run
 
     @functools.cached_property
     def _disk(self) -> Any:
@@ -87,7 +88,7 @@ class _LazyCache(NullCache):
             disk = FunctionCache(self._function)
         except RuntimeError:  # nowhere to write, so each process compiles for itself
             return NullCache()
-        disk._cache_file._source_stamp = _stamp(Path(self._function.__code__.co_filename))
+        disk._cache_file._source_stamp = self._stamp
         return disk
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

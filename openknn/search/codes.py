@@ -23,6 +23,7 @@ ENCODE = FunctionType(types.void, Floats, Floats, types.int64, Floats)  # point,
 GUESS = FunctionType(types.void, Floats, types.int64, types.int64, Floats, Floats)  # see `_guess_euclidean`
 MEASURE = FunctionType(types.float32, Floats, Floats, types.int64)  # point, point, width
 
+NARROW = 12  # up to this width, distances are summed in order, as the k-d tree's leaves sum them
 NO_ERRORS = np.zeros(BLOCK, np.float32)
 UNDERFLOW = np.float32(1e-18)  # below this, float32 cannot hold a distance's square
 
@@ -138,13 +139,18 @@ def _guess_four_euclidean(blocks: Pointer, count: int, width: int, query: Pointe
 
 @helper(strict=True)
 def measure_euclidean(a: Pointer, b: Pointer, width: int) -> float:
-    whole = width - 1 & -STRIP
-    gaps = load_rest(a + whole, width - whole) - load_rest(b + whole, width - whole)
-    squares = gaps * gaps
-    for j in range(0, whole, STRIP):
-        gaps = load_strip(a + j) - load_strip(b + j)
-        squares += gaps * gaps
-    square = lanes.total(squares)
+    square = np.float32(0)
+    if width <= NARROW:
+        for j in range(width):
+            square += (a[j] - b[j]) * (a[j] - b[j])
+    else:
+        whole = width - 1 & -STRIP
+        gaps = load_rest(a + whole, width - whole) - load_rest(b + whole, width - whole)
+        squares = gaps * gaps
+        for j in range(0, whole, STRIP):
+            gaps = load_strip(a + j) - load_strip(b + j)
+            squares += gaps * gaps
+        square = lanes.total(squares)
     if square > np.float32(1e-28):
         return np.sqrt(square)
     squares = lanes.strip_of(0.0)  # the squares may have underflowed: magnify the gaps and sum again
@@ -209,6 +215,11 @@ def _guess_manhattan(blocks: Pointer, count: int, width: int, query: Pointer, gu
 
 @helper(strict=True)
 def measure_manhattan(a: Pointer, b: Pointer, width: int) -> float:
+    if width <= NARROW:
+        distance = np.float32(0)
+        for j in range(width):
+            distance += abs(a[j] - b[j])
+        return distance
     sums = lanes.strip_of(0.0)
     for j in range(0, width, STRIP):
         sums += lanes.magnitude(load_rest(a + j, width - j) - load_rest(b + j, width - j))

@@ -46,7 +46,7 @@ class Embedding:
         self.origin = None if origin is None else _parameter(origin, "f8", width)
         self.scale = None if scale is None else _parameter(scale, "f8", width)
         self.matrix = None if matrix is None else _parameter(matrix, "f4", width, None)
-        self._is_identity = not unit and origin is None and scale is None and matrix is None
+        self.is_identity = not unit and origin is None and scale is None and matrix is None
         self._steps = np.array([np.zeros(width), np.ones(width)])
         for step, values in zip(self._steps, (self.origin, self.scale), strict=True):
             if values is not None:
@@ -60,8 +60,8 @@ class Embedding:
 
     def one(self, x: np.ndarray) -> np.ndarray:
         """The point for a vector from `as_vector`. With nothing to do, that is `x` itself."""
-        if self._is_identity:
-            return x.astype(np.float32, copy=False)
+        if self.is_identity:
+            return x if x.itemsize == 4 else x.astype(np.float32)
         point = np.empty(self.out_width, np.float32)
         if self._fill(x, point) >= 0:
             raise _too_large("the vector")
@@ -69,7 +69,7 @@ class Embedding:
 
     def many(self, X: np.ndarray) -> np.ndarray:
         """The points for a batch from `as_matrix`, on all cores. With nothing to do, that is `X` itself."""
-        if self._is_identity:
+        if self.is_identity:
             return X.astype(np.float32, copy=False)
         points = np.empty((len(X), self.out_width), np.float32)
 
@@ -167,7 +167,7 @@ def _put(sums: Any, target: Pointer, count: int, spare: Pointer) -> bool:
     return lanes.count_lanes(lanes.magnitude(sums) <= _LARGEST) < BLOCK
 
 
-@kernel(allocates=False)
+@kernel(strict=True, allocates=False)
 def _multiply(values: np.ndarray, panels: np.ndarray, out_width: int, points: np.ndarray) -> int:
     """Each sum runs over the features in order, whether its row goes alone or with three others."""
     width, spare = panels.shape[1], as_floats(on_stack(_BLOCK_BYTES))

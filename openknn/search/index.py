@@ -11,14 +11,14 @@ from openknn import archive
 from openknn.errors import InputError, NotFoundError
 from openknn.search.approximate import Approximate
 from openknn.search.buffer import Buffer
-from openknn.search.codes import CODECS
+from openknn.search.codes import CODECS, NARROW
 from openknn.search.flat import Flat
 from openknn.search.kdtree import KDTree
 from openknn.search.table import Table
 
 KINDS = ("auto", "flat", "kdtree", "anchors", "lsh")
 
-_WIDEST_TREE = 12
+_ID, _DISTANCE, _ANY_RADIUS = np.dtype(np.int64), np.dtype(np.float32), math.inf
 _FEWEST_TO_FILTER = 512  # points; with fewer, there is nothing to audit
 
 
@@ -158,6 +158,18 @@ class Index:
         plan = self._layout.plan(len(found))
         return plan.search(plan.address, point, found, distances, 1, radius, as_ids, 0, 0)
 
+    def search(self, point: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """`watch` a query, and return the ids and distances of its nearest in new arrays."""
+        if self.recall < 1:
+            self.watch(point[None])
+        size = self._table.size
+        k = k if k < size else size
+        ids, distances = np.empty(k, _ID), np.empty(k, _DISTANCE)
+        if k:
+            plan = self._layout.plan(k)
+            plan.search(plan.address, point, ids, distances, 1, _ANY_RADIUS, True, 0, 0)
+        return ids, distances
+
     def nearest_many(
         self,
         points: np.ndarray,
@@ -243,7 +255,7 @@ def _goal(width: int, distance: str, recall: float, kind: str) -> tuple[str, flo
         return kind, 0
     if kind in ("anchors", "lsh") and suits_signs:
         return kind, _FEWEST_TO_FILTER
-    if kind == "auto" and suits_tree and width <= _WIDEST_TREE:
+    if kind == "auto" and suits_tree and width <= NARROW:
         return "kdtree", 256 << max(width, 3)
     if kind == "auto" and suits_signs:
         return "anchors", min(max(2_000_000 // width, 2048), 32_768)

@@ -14,7 +14,7 @@ from openknn.search import lanes
 from openknn.search import pages as cells
 from openknn.search import shortlist as shortlists
 from openknn.search.buffer import Buffer
-from openknn.search.codes import CODECS, MEASURE, UNDERFLOW
+from openknn.search.codes import CODECS, MEASURE, NARROW, UNDERFLOW
 from openknn.search.lanes import BLOCK, STRIP, load_block, load_rest
 from openknn.search.native import (
     Floats,
@@ -265,6 +265,15 @@ def _build(address: int, node: int, slot_array: np.ndarray, key_array: np.ndarra
 @helper(inline=True)
 def _gap_to_box(box: Pointer, query: Pointer, width: int, manhattan: int) -> float:
     """The Manhattan distance to a box, or the square of the Euclidean one."""
+    if width <= 3:  # quicker than summing across a strip
+        total = np.float32(0)
+        for j in range(3):
+            if j < width:
+                below, above = box[j] - query[j], query[j] - box[width + j]
+                gap = below if below > above else above
+                gap = gap if gap > np.float32(0) else np.float32(0)
+                total += gap if manhattan else gap * gap
+        return total
     sums = lanes.strip_of(0.0)
     for j in range(0, width, STRIP):
         values = load_rest(query + j, width - j)
@@ -277,32 +286,35 @@ def _gap_to_box(box: Pointer, query: Pointer, width: int, manhattan: int) -> flo
     return lanes.total(sums)
 
 
-@helper(inline=True)
+@helper(strict=True, inline=True)
 def _scan_leaf(tree: Pointer, leaf: int, shortlist: Pointer, guesses: Pointer) -> None:
     pages, width, query, errors = open_pages(tree.pages), tree.width, shortlist.query, guesses + 2 * PAGE
     page, count, listed = pages.heads[leaf], int64(pages.counts[leaf]), shortlist.count
-    slots, doubt = pages.slot_at + page * PAGE, np.float32(5e-4) + np.float32(1e-7) * np.float32(width)
+    slots, doubt = pages.slot_at + page * PAGE, 0 if width <= NARROW else 2e-7 * width
+    slack = UNDERFLOW * np.float32(1 + width // 16)
     for lane in range(0, count, STRIP):
         prefetch(slots + lane)
     for first in range(0, count, BLOCK):
-        block, sums = pages.blocks + (page * PAGE + first) * width, lanes.block_of(1e-37)
+        block, sums = pages.blocks + (page * PAGE + first) * width, lanes.block_of(0.0)
         for j in range(width):
             gaps = load_block(block + j * BLOCK) - query[j]
-            sums = sums + lanes.magnitude(gaps) if tree.manhattan else lanes.multiply_add(gaps, gaps, sums)
-        distances = sums if tree.manhattan else lanes.rough_root(sums)
+            sums += lanes.magnitude(gaps) if tree.manhattan else gaps * gaps
+        distances = sums if tree.manhattan else lanes.root(sums)
         lanes.store(guesses + first, distances)
         lanes.store(errors + first, distances * doubt)
-    shortlists.sift(shortlist, guesses, count, errors, int64(1), UNDERFLOW, slots, int64(-1))
-    if (listed >= shortlist.k and shortlist.count > listed) or listed < shortlist.k > count:
+    shortlists.sift(shortlist, guesses, count, errors, int64(1), slack, slots, int64(-1))
+    for i in range(listed, shortlist.count):
+        prefetch(shortlist.ids + shortlist.slots[i])
+    if shortlist.count > shortlist.k + 3 + (shortlist.k >> 2) or listed < shortlist.k > count:
         shortlists.tighten(shortlist)
 
 
-@helper
+@helper(strict=True)
 def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
     """Walk the tree for one query, nearer child first, past every box that lies beyond the limit."""
     tree, shortlist, guesses = _open_tree(open_plan(address).layout), open_shortlist(lists), as_floats(memory)
     waiting, waiting_gaps = as_ints(guesses + 4 * PAGE), guesses + (4 * PAGE + _DEPTH)
-    query, width, manhattan = shortlist.query, tree.width, tree.manhattan
+    pages, query, width, manhattan = open_pages(tree.pages), shortlist.query, tree.width, tree.manhattan
     waiting[0], waiting_gaps[0], depth = 0, 0, 1
     while depth:
         depth -= 1
@@ -311,10 +323,14 @@ def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int
         limit = limit if manhattan else limit * limit
         while gap <= limit and _child(tree, node):
             child = _child(tree, node)
+            prefetch(_node(tree, _child(tree, child)) + width)
+            prefetch(_node(tree, _child(tree, child + 1)) + width)
             left = _gap_to_box(_node(tree, child) + 1, query, width, manhattan)
             right = _gap_to_box(_node(tree, child + 1) + 1, query, width, manhattan)
             node, gap = child + (right < left), right if right < left else left
             waiting[depth], waiting_gaps[depth] = 2 * child + 1 - node, left if right < left else right
             depth += 1
         if gap <= limit:
+            if depth and waiting_gaps[depth - 1] <= limit and not _child(tree, int64(waiting[depth - 1])):
+                cells.prefetch_page(pages, pages.heads[waiting[depth - 1]], int64(PAGE))
             _scan_leaf(tree, node, shortlist, guesses)

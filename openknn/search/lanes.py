@@ -1,9 +1,9 @@
 """SIMD vectors as values in kernels. This is the only module that differs by processor.
 
 Lanes of float32 or int32 take `+ - * /` and `& ^ << >>`, with lanes or a scalar on the other side.
-`<` and `<=` give an integer with one bit a lane. Nothing is reordered or fused, `multiply_add` apart,
-so the same expression gives the same bits on every processor. There are two lengths: a *block* holds one
-value for each of `BLOCK` points, and a *strip* holds `STRIP` neighbouring values of one point.
+`<` and `<=` give an integer with one bit a lane. In a strict kernel nothing is reordered or fused,
+`multiply_add` apart, so an expression gives the same bits on every processor. There are two lengths:
+a *block* holds one value for each of `BLOCK` points, and a *strip* holds `STRIP` values of one point.
 """
 
 import operator
@@ -227,6 +227,13 @@ def interleave(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
     return _shuffle(builder, a, b, [i // 2 + i % 2 * lanes.count for i in range(2 * lanes.count)])
 
 
+def _root(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return call_llvm(builder, f"llvm.sqrt.{lanes.suffix}", lanes.vector, values)
+
+
+root = _operation()(_root)
+
+
 @_operation()
 def rough_root(builder: Any, lanes: Lanes, values: Any) -> Any:
     """The square root of positive normal numbers, to a relative error of 4e-4."""
@@ -237,7 +244,7 @@ def rough_root(builder: Any, lanes: Lanes, values: Any) -> Any:
         return call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", part.type, part, part, _I16(-1))
 
     if PATH == "portable":
-        return call_llvm(builder, f"llvm.sqrt.{lanes.suffix}", lanes.vector, values)
+        return _root(builder, lanes, values)
     return builder.fmul(values, _by_register(builder, 8 if PATH == "avx2" else 16, inverse_root, values))
 
 

@@ -162,7 +162,8 @@ def _sort(shortlist: Pointer) -> None:
 @helper(strict=True)
 def settle(shortlist: Pointer) -> None:
     """Leave just the k nearest entries, in order, with their true distances as both bounds."""
-    tighten(shortlist)
+    if shortlist.count > shortlist.k + 4 + (shortlist.k >> 2):
+        tighten(shortlist)
     if shortlist.width > 4 * STRIP:  # the surest entries' true distances often rule out the doubtful ones
         measure(shortlist, shortlist.limit)
         tighten(shortlist)

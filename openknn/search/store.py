@@ -1,6 +1,5 @@
 """The Store: a neighbour index that takes any vectors, under any of the metrics."""
 
-import math
 import numbers
 import operator
 import threading
@@ -13,6 +12,7 @@ import numpy as np
 from openknn import archive
 from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError, NotFoundError
+from openknn.search.embedding import Embedding
 from openknn.search.index import Index, Stats, check_options
 from openknn.search.space import Space
 
@@ -100,8 +100,7 @@ class Store:
             X = as_matrix(X, self.width)
             rows, ids = self._space.rows(X), np.arange(self._next_id, self._next_id + len(X))
             if len(X) and self._next_id < _SETTLING:
-                self._add_early(rows, ids)
-                self._space.width = X.shape[1]
+                self._space.settle(X.shape[1], self._add_early(rows, ids))
             elif len(X):
                 self._index.add_many(self._space.embedding.many(rows), ids)
             self._next_id += len(X)
@@ -130,16 +129,14 @@ class Store:
     def search(self, x: Any, k: int = 10) -> Neighbors:
         """The k nearest points, or all if there are fewer. Equal distances go to the older point."""
         with self._lock:
-            k = min(_checked_k(k), len(self))
-            ids, distances = np.empty(k, np.int64), np.empty(k, np.float32)
-            if not k:
-                self._space.rows(as_vector(x, self.width)[None])
-                return Neighbors(ids, distances)
-            point = self._space.point(x)
-            if self.recall < 1:
-                self._index.watch(point[None])
-            self._index.nearest(point, ids, distances, math.inf, True)
-            return Neighbors(ids, self._space.reported(distances))
+            index, space = self._index, self._space
+            if type(k) is not int or k < 1:
+                k = _checked_k(k)
+            if index is None:
+                space.rows(as_vector(x, space.width)[None])
+                return Neighbors(np.empty(0, np.int64), np.empty(0, np.float32))
+            ids, distances = index.search(space.point(x), k)
+            return Neighbors(ids, space.reported(distances) if space.is_cosine else distances)
 
     def search_many(self, X: Any, k: int = 10) -> Neighbors:
         """`search` for each row, on all cores."""
@@ -206,7 +203,7 @@ class Store:
                     raise ValueError("its points do not fit its metric or its ids")
         return store
 
-    def _add_early(self, rows: np.ndarray, ids: np.ndarray) -> None:
+    def _add_early(self, rows: np.ndarray, ids: np.ndarray) -> Embedding:
         """Choose the origin afresh each time the count doubles, so that no odd first vector decides it."""
         space, index, stop = self._space, self._index, self._next_id + len(ids)
         embedding = space.embedding
@@ -217,10 +214,11 @@ class Store:
             if self._early:
                 index.add_many(embedding.many(np.array(list(self._early.values()))), list(self._early))
         index.add_many(embedding.many(rows), ids)
-        space.embedding, self._index = embedding, index
+        self._index = index
         self._early = (
             self._early | dict(zip(ids.tolist(), map(np.copy, rows), strict=True)) if stop < _SETTLING else {}
         )
+        return embedding
 
     def _within(self, points: np.ndarray, radius: float, k: int) -> list[Neighbors]:
         ids, distances = self._index.nearest_many(points, k, self._space.measured(radius), as_ids=True)
