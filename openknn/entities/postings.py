@@ -16,6 +16,7 @@ CANDIDATES = 8  # records compared in full
 _READS = 256
 _READS_A_KEY = 64
 _CANDIDATES_AN_ENTITY = 3
+_WORTH_A_LOOK = 0.4  # beyond the first two entities, a candidate needs this share of the leader's votes
 
 RECORD = np.dtype(
     [
@@ -194,12 +195,12 @@ def search(tables: Tables, text: np.ndarray, source: int, entity: int, before: i
     """
     ballots = _vote(tables, cut_keys(text))
     query = query_of(tables, cut_grams(text))
-    size = 0
+    size = entities = enough = 0
     while size < len(found):
         most = np.int64(0)  # the greatest number of votes, above the place of its ballot
         for place in range(len(ballots)):
             most = max(most, np.int64(ballots[place, 1]) << 16 | place)
-        if most >> 16 == 0:
+        if most >> 16 <= (enough if entities > 1 else 0):
             break
         record = np.int64(ballots[most & 0xFFFF, 0])
         ballots[most & 0xFFFF, 1] = 0
@@ -211,7 +212,8 @@ def search(tables: Tables, text: np.ndarray, source: int, entity: int, before: i
             mates += found[place, 1] == other.entity
         if mates < _CANDIDATES_AN_ENTITY:
             _insert(found, size, record, other.entity, score(tables, query, record))
-            size += 1
+            size, entities = size + 1, entities + (mates == 0)
+            enough = max(enough, int(_WORTH_A_LOOK * (most >> 16)))
     return size
 
 
