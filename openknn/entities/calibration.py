@@ -7,12 +7,14 @@ from openknn.entities.postings import GONE, NO_SOURCE
 
 USUAL_THRESHOLD = 0.6  # where to begin, and to stay unless the scores show a better place
 
-_SAMPLE = 768
+_SAMPLE = 640
+_SURE = 0.8
 _GRID = np.arange(20, 91) / 100
 _BLUR = 0.04  # scores this close are not told apart
 # Minus the log of the prior. A false link harms a whole entity, so moving up is easier than moving down.
 _PULL = 0.5 * ((_GRID - USUAL_THRESHOLD) / np.where(_GRID < USUAL_THRESHOLD, 0.15, 0.25)) ** 2
-_FALSE_LINKS = 4.0  # for each record turned down, were all turned down
+_CLEAR = 0.5  # a difference in log density that is more than noise
+_FALSE_LINKS = 8.0  # for each record turned down, were all turned down
 _STRAYS = 3.0  # a count of scores no greater than this is as good as none
 _USUAL_AGREEMENT, _USUAL_PAIRS = 0.8, 10
 _LEAST_TRUST = 0.05
@@ -28,7 +30,8 @@ def calibrate(index: RecordIndex, threshold: float | None) -> float:
     if not best:
         return threshold or USUAL_THRESHOLD
     links = np.array(best)
-    threshold = threshold or pick_threshold(links[:, 2], np.array(wrong), sourced=sourced)
+    unpartnered = 1 - len(best) / (size + _STRAYS) if sourced else None
+    threshold = threshold or pick_threshold(links[:, 2], np.array(wrong), unpartnered)
     index.tables.trust[:] = trust(index.agreement(links[links[:, 2] >= threshold, :2]))
     return threshold
 
@@ -51,7 +54,9 @@ def _survey_sources(index: RecordIndex, sample: list[int]) -> tuple[list[Candida
     for record in sample:
         for other, _, score in index.search_for(record)[:1]:
             source = index.source.item(record)
-            choices = index.search_for(other)
+            # A link as strong as this one is far from the threshold, and not worth a second search.
+            sure = score > _SURE and index.entity.item(record) == index.entity.item(other)
+            choices = [] if sure else index.search_for(other)
             if any(
                 better > score + 1e-6 and index.source.item(rival) == source for rival, _, better in choices
             ):
@@ -61,18 +66,20 @@ def _survey_sources(index: RecordIndex, sample: list[int]) -> tuple[list[Candida
     return best, wrong
 
 
-def pick_threshold(best: np.ndarray, wrong: np.ndarray, *, sourced: bool) -> float:
+def pick_threshold(best: np.ndarray, wrong: np.ndarray, unpartnered: float | None = None) -> float:
     """The thinnest place among the `best` scores, above those that the `wrong` ones account for.
 
     Best scores are a mix of matches and of strangers who only look alike. Fitted mixtures mistake the
     strangers' long tail for matches; the gap between the two needs no assumption about either's shape.
+    `unpartnered` is given for records with sources: the share of them that found no mutual match.
     """
     density = np.log(_density(best) + _STRAYS)
     peak_above = np.maximum.accumulate(density[::-1])[::-1]
-    if sourced:
+    if unpartnered is not None:
         # Rivalry has already removed most strangers, so there may be no gap. Then the crossing stands.
-        lowest = _crossing(best, wrong)
-        allowed = (lowest == _GRID) | ((lowest < _GRID) & (peak_above - density > 1))
+        lowest = _crossing(best, wrong, unpartnered)
+        gaps = (density[lowest] - density > _CLEAR) & (peak_above - density > 2 * _CLEAR)
+        allowed = (_GRID[lowest] == _GRID) | ((_GRID[lowest] < _GRID) & gaps)
     else:
         allowed = min(np.median(wrong) if len(wrong) else 0, _GRID[-1]) <= _GRID
     # The thin air above all the matches is no gap: a place is better for having many scores above it.
@@ -80,15 +87,18 @@ def pick_threshold(best: np.ndarray, wrong: np.ndarray, *, sourced: bool) -> flo
     return float(_GRID[np.where(allowed, cost, np.inf).argmin()])
 
 
-def _crossing(best: np.ndarray, wrong: np.ndarray) -> float:
-    """The score that admits the most true links between sources for the fewest false ones.
+def _crossing(best: np.ndarray, wrong: np.ndarray, unpartnered: float) -> int:
+    """The point of the grid that admits the most true links between sources for the fewest false ones.
 
     Records that were turned down stand for the false links hidden among the rest. Such a link needs a
-    second record without a partner, so there are more of them where more records are turned down.
+    second record without a partner, so their number grows fast with the share that is turned down, and
+    it is the best of several tries, so it scores a little higher.
     """
-    false_links = _FALSE_LINKS * len(wrong) / (len(best) + len(wrong)) * _density(wrong)
+    false_links = _FALSE_LINKS * unpartnered**2 * _density(wrong + _BLUR)
     gain = np.cumsum((_density(best) - false_links)[::-1])[::-1] * 0.01 / (_BLUR * np.sqrt(2 * np.pi))
-    return float(_GRID[(gain - _STRAYS * _PULL).argmax()])
+    # A weak link is believable only where nearly every record has a partner.
+    gain[min(1.2 * unpartnered, USUAL_THRESHOLD - _BLUR) > _GRID] = -np.inf
+    return int((gain - _STRAYS * _PULL).argmax())
 
 
 def _density(scores: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ WORDS = 1 << 20  # words share this many counters, by their hash
 GRAMS = TRIGRAMS + WORDS
 
 _SPACE, _FIELD_END = 32, 31
+_LEAST_CLASH = 3  # a trusted field that differs weighs at least as much as this many rare grams
 _ONE_SIDED = np.float32(0.5)  # a field that one record lacks counts half against the match
 
 
@@ -165,17 +166,26 @@ def likeness(query: tuple, other: np.ndarray, counts: np.ndarray, founders: int,
         sums[grams[place] & 255, 1] += weights[place] * np.float32(table[rows[place], 1])
     for row in rows:
         table[row, 1] = 0
-    return np.sqrt(_share_found(sums, 0, trust) * _share_found(sums, 2, trust))
+    least = _LEAST_CLASH * _weight(0, founders)
+    return np.sqrt(_share_found(sums, 0, trust, least) * _share_found(sums, 2, trust, least))
 
 
 @helper(inline=True)
-def _share_found(sums: np.ndarray, side: int, trust: np.ndarray) -> float:
-    found = total = 0.0
+def _share_found(sums: np.ndarray, side: int, trust: np.ndarray, least: float) -> float:
+    found = lacking = 0.0
     for field in range(len(sums)):
         weight = sums[field, side]
         if weight > 0:
-            # A field's say grows as its weight to the power 3/4, so a long one does not drown the rest.
-            say = trust[field] / np.sqrt(np.sqrt(weight)) * (1 if sums[field, 2 - side] else _ONE_SIDED)
-            found += say * sums[field, side + 1]
-            total += say * weight
-    return found / total if total else 0.0
+            share, in_both = sums[field, side + 1] / weight, sums[field, 2 - side] > 0
+            factor = trust[field] * (1 if in_both else _ONE_SIDED)
+            found += factor * _say(weight) * share
+            # Sharing a common value, such as a year, proves little. Differing on it is telling, if the
+            # field is one on which matches seldom differ.
+            lacking += factor * _say(max(weight, in_both * least * trust[field] ** 4)) * (1 - share)
+    return found / (found + lacking) if found else 0.0
+
+
+@helper(inline=True)
+def _say(weight: float) -> float:
+    """The power 3/4, so that a long field does not drown the rest."""
+    return np.sqrt(weight * np.sqrt(weight))

@@ -18,7 +18,7 @@ MADE, MISSED = range(2)  # a record's closest calls
 # Otherwise a chain of small differences would lead anywhere.
 _SUPPORT = 0.8
 _WITNESSES = 4
-_RESCORED = 2048  # word weights still move while there are few records, so the newest are scored afresh
+_RESCORED = 1024  # word weights still move while there are few records, so the newest are scored afresh
 
 
 def unnamed(record: int) -> int:

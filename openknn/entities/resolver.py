@@ -20,7 +20,7 @@ from openknn.errors import InputError, NotFoundError
 Record = str | Mapping[str, Any]
 
 _FIRST_REVIEW = 8
-_REVIEW_GROWTH = 1.2
+_REVIEW_GROWTH = 1.25
 _REGROUPED = 200  # a larger entity does not hang on one record, so it stays whole when one is deleted
 
 

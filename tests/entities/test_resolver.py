@@ -67,6 +67,11 @@ def test_a_file_without_duplicates_gets_none(sources):
     assert len(set(resolve(people(600, copies=1)[0], sources)[1])) == 600
 
 
+def test_two_short_lists_of_different_people_are_not_paired_off():
+    names = [f"{row['given_name']} {row['surname']} {row['town']}" for row in people(100, copies=1)[0]]
+    assert len(set(resolve(names, ["a", "b"] * 50)[1])) == 100
+
+
 def test_a_field_that_never_agrees_loses_its_weight():
     records, truth, _ = people(600)
     resolver, found = resolve([record | {"row": str(900_000 + 7 * n)} for n, record in enumerate(records)])

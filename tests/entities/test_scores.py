@@ -28,12 +28,14 @@ def naive_score(first, second, stored):
         return sum(math.log(1 + (len(stored) + 1) / max(counts[gram], 2)) ** 2 for gram in grams)
 
     def share_found(record, other):
-        everywhere, found, total = naive_grams(" ".join(other.values())), 0, 0
+        everywhere, found, lacking = naive_grams(" ".join(other.values())), 0, 0
         for name, value in record.items():
             if grams := naive_grams(value):
-                say = weight(grams) ** 0.75 * (1 if other[name].strip() else 0.5)
-                found, total = found + say * weight(grams & everywhere) / weight(grams), total + say
-        return found / total
+                share, whole = weight(grams & everywhere) / weight(grams), weight(grams)
+                factor, least = (1, 3 * weight(["unseen"])) if other[name].strip() else (0.5, 0)
+                found += factor * whole**0.75 * share
+                lacking += factor * max(whole, least) ** 0.75 * (1 - share)
+        return found / (found + lacking)
 
     return math.sqrt(share_found(first, second) * share_found(second, first))
 
@@ -79,10 +81,10 @@ def test_removing_records_leaves_the_scores_of_never_having_had_them():
 @pytest.mark.parametrize(("strangers", "matches"), [(0.2, 0.7), (0.35, 0.85), (0.55, 0.95)])
 def test_the_threshold_falls_between_strangers_and_matches(rng, strangers, matches):
     wrong, right = rng.normal(strangers, 0.05, 400), rng.normal(matches, 0.06, 300)
-    threshold = pick_threshold(np.append(wrong, right), wrong - 0.03, sourced=False)
+    threshold = pick_threshold(np.append(wrong, right), wrong - 0.03)
     assert (wrong >= threshold).mean() < 0.01
     assert (right < threshold).mean() < 0.02
 
 
 def test_few_scores_leave_the_threshold_alone():
-    assert pick_threshold(np.array([0.1, 0.2, 0.95]), np.array([0.1]), sourced=False) == USUAL_THRESHOLD
+    assert pick_threshold(np.array([0.1, 0.2, 0.95]), np.array([0.1])) == USUAL_THRESHOLD
