@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from openknn.labels import Label
 from openknn.recognition.recognizer import Recognizer
 from openknn.recognition.verdict import Verdict, Verdicts
@@ -14,9 +16,9 @@ _FEWEST_TOGETHER = 256  # smaller batches go row by row, and so give the very mo
 class Adapter:
     """Holds `recognizer`, whose verbs that take no vector, such as `forget`, may be called freely."""
 
-    def __init__(self, seed: int | None = 0, **options: Any) -> None:
+    def __init__(self, seed: int | None, options: dict[str, Any], **defaults: Any) -> None:
         self.seed, self.options = seed, options
-        self.recognizer = Recognizer(seed=seed or 0, **options)
+        self.recognizer = Recognizer(seed=seed or 0, **options | defaults)
         self._features = Features(self.recognizer)
 
     def recognize_one(self, x: Mapping[Any, Any]) -> Verdict:
@@ -27,8 +29,7 @@ class Adapter:
         """The verdict on each row of a frame."""
         return self.recognizer.recognize_many(self._features.read_many(X))
 
-    def _teach_many(self, X: Any, labels: list[Label], weights: Any) -> None:
-        vectors = self._features.admit_many(X)
+    def _teach_many(self, vectors: np.ndarray, labels: list[Label], weights: np.ndarray) -> None:
         if len(vectors) >= _FEWEST_TOGETHER:
             self.recognizer.learn_many(vectors, labels, weights)
         else:

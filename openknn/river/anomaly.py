@@ -6,6 +6,7 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
+from openknn.recognition.remoteness import Remoteness
 from openknn.river.adapter import Adapter
 
 
@@ -13,7 +14,8 @@ class NoveltyDetector(Adapter, base.AnomalyDetector):
     """Scores how unlike the learned points a new one is.
 
     A score is the share of normal points that look less strange, so it runs from 0 to 1 on any data,
-    and `anomaly.ThresholdFilter(detector, 0.99)` flags about 1% of normal points.
+    and `anomaly.ThresholdFilter(detector, 0.99)` flags about 1% of normal points. A point is strange if
+    its neighbours are far from it, or if it lies far out from the bulk of recent points.
 
     Parameters
     ----------
@@ -30,16 +32,27 @@ class NoveltyDetector(Adapter, base.AnomalyDetector):
     True
     """
 
+    def __init__(self, seed: int | None = 0, **options: Any) -> None:
+        super().__init__(seed, options)
+        self._remoteness = Remoteness()
+
     def learn_one(self, x: dict) -> None:
-        self.recognizer.learn(self._features.admit(x), "normal")
+        vector = self._features.admit(x)
+        self.recognizer.learn(vector, "normal")
+        self._remoteness.learn(vector)
 
     def score_one(self, x: dict) -> float:
-        return 1 - self.recognize_one(x).p_value
+        vector = self._features.read(x)
+        return max(1 - self.recognizer.recognize(vector).p_value, self._remoteness.share_nearer(vector))
 
     def learn_many(self, X: Any) -> None:
-        self._teach_many(X, ["normal"] * len(X), np.ones(len(X)))
+        vectors = self._features.admit_many(X)
+        self._teach_many(vectors, ["normal"] * len(vectors), np.ones(len(vectors)))
+        for vector in vectors:
+            self._remoteness.learn(vector)
 
     def score_many(self, X: Any) -> Any:
-        return dataframe.to_native_series(
-            1 - self.recognize_many(X).p_value, name=None, like=dataframe.into_frame(X)
-        )
+        vectors = self._features.read_many(X)
+        remote = [self._remoteness.share_nearer(vector) for vector in vectors]
+        scores = np.maximum(1 - self.recognizer.recognize_many(vectors).p_value, remote)
+        return dataframe.to_native_series(scores, name=None, like=dataframe.into_frame(X))

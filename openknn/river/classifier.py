@@ -24,7 +24,7 @@ class OpenSetClassifier(Adapter, base.Classifier):
         measure with `progressive_open_set_score`, or give a label here, which then counts as an error.
     seed : int
     **options
-        Those of `openknn.Recognizer`.
+        Those of `openknn.Recognizer`. Unless one of them sets the threshold, `false_reject` is 0.05.
 
     Examples
     --------
@@ -41,7 +41,10 @@ class OpenSetClassifier(Adapter, base.Classifier):
     def __init__(
         self, abstain: bool = True, unknown_label: Any = None, seed: int | None = 0, **options: Any
     ) -> None:
-        super().__init__(seed, **options)
+        # The Recognizer's balance can turn away half of a stream whose classes overlap, and river's
+        # metrics would then leave that half out without a word.
+        is_set = any(options.get(name) is not None for name in ("false_reject", "false_accept", "threshold"))
+        super().__init__(seed, options, **({} if is_set else {"false_reject": 0.05}))
         self.abstain, self.unknown_label = abstain, unknown_label
 
     @property
@@ -67,7 +70,8 @@ class OpenSetClassifier(Adapter, base.Classifier):
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         labels = as_labels([_whole(label) for label in (y.to_list() if hasattr(y, "to_list") else y)], len(X))
         Codebook(self.recognizer.classes).check(labels)
-        self._teach_many(X, labels, as_weights(w, len(X)))
+        weights = as_weights(w, len(X))
+        self._teach_many(self._features.admit_many(X), labels, weights)
 
     def predict_many(self, X: Any) -> Any:
         verdicts = self.recognize_many(X)

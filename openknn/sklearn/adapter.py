@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.random_projection import SparseRandomProjection
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -16,6 +15,7 @@ from openknn.recognition.recognizer import Recognizer
 from openknn.recognition.verdict import Verdicts
 
 _SKETCH_WIDTH = 2_048  # wider sparse input is projected to this many columns, unless a metric is given
+_SPREAD = 4
 _MOST_CELLS = 2**28  # of sparse input that is made dense
 
 
@@ -53,14 +53,12 @@ class Adapter(BaseEstimator):
         self.recognizer_ = Recognizer(
             seed=seed, **{key: value for key, value in given if key in Options.__struct_fields__}
         )
-        self._sketch = None
-        if sparse.issparse(X) and X.shape[1] > _SKETCH_WIDTH and self.metric is None:
-            projection = SparseRandomProjection(_SKETCH_WIDTH, density=32 / _SKETCH_WIDTH, dense_output=True)
-            self._sketch = projection.set_params(random_state=seed % 2**32).fit(X[:1].astype(np.float32))
+        is_wide = sparse.issparse(X) and X.shape[1] > _SKETCH_WIDTH and self.metric is None
+        self._sketch = _sketch(X.shape[1], seed) if is_wide else None
 
     def _rows(self, X: Any) -> Any:
         if self._sketch is not None:
-            return self._sketch.transform(X.astype(np.float32))
+            return X.astype(np.float32) @ self._sketch
         if sparse.issparse(X) and X.shape[0] * X.shape[1] > _MOST_CELLS:
             raise LimitError(
                 f"a sparse matrix of shape {X.shape} is too large to make dense; "
@@ -71,3 +69,12 @@ class Adapter(BaseEstimator):
             if hasattr(self, "feature_names_in_") and not sparse.issparse(X)
             else X
         )
+
+
+def _sketch(width: int, seed: int) -> sparse.csr_array:
+    """A random projection that spreads each column over exactly `_SPREAD`, so that none is lost or gains weight."""
+    random, part = np.random.default_rng(seed), _SKETCH_WIDTH // _SPREAD
+    columns = random.integers(part, size=(width, _SPREAD)) + part * np.arange(_SPREAD)
+    factors = random.choice([-1, 1], columns.size).astype(np.float32) * _SPREAD**-0.5
+    starts = np.arange(0, columns.size + 1, _SPREAD)
+    return sparse.csr_array((factors, columns.ravel(), starts), (width, _SKETCH_WIDTH))
