@@ -83,9 +83,8 @@ class Catalog:
                     archive.write(snapshot, kind, model.state(), private=True)
             except OSError as error:
                 raise refusal(error) from error
-        else:
-            self.opened[name] = Hosted(kind, model)
         self.names.add(name)
+        self.opened[name] = Stored(model_folder(self.folder, name)) if self.folder else Hosted(kind, model)
 
     def drop(self, name: str) -> None:
         """Delete a model and its files, if there is one."""

@@ -12,9 +12,10 @@ from openknn import archive
 from openknn.errors import ForbiddenError, OpenKNNError, ProtocolError, ServiceError
 from openknn.service import protocol
 from openknn.service.catalog import Catalog
-from openknn.service.forms import VERDICT, VERDICTS, Detail, spell_verdict, spell_verdicts
+from openknn.service.forms import VERDICT, VERDICTS
 from openknn.service.operations import ADMINISTRATION, DEFAULT_KIND, Operation, Request
 from openknn.service.protocol import Codec, Failure, Reply
+from openknn.service.verdicts import Detail, spell_verdict, spell_verdicts
 
 log = logging.getLogger(__name__)
 
@@ -120,9 +121,7 @@ class Dispatcher:
             case "stats":
                 return self.stats()
             case "create":
-                given = request.operation.arguments(request)
-                catalog.create(name, given.get("kind", DEFAULT_KIND), given.get("options", {}))
-                catalog[name]  # `stats` lists the models that are open
+                self._create(name, **request.operation.arguments(request))
             case "drop":
                 catalog.drop(name)
             case "snapshot":
@@ -132,6 +131,15 @@ class Dispatcher:
                 call.attachment = list(archive.pieces(hosted.kind, hosted.sound_model().state()))
                 return hosted.kind
         return None
+
+    def _create(self, name: str, kind: str = DEFAULT_KIND, options: dict[str, Any] | None = None) -> None:
+        # An encoder's name would let a client choose what the server downloads and runs.
+        encoders = (hosted.sound_model().options.get("encoder") for hosted in self.catalog.opened.values())
+        if options and options.get("encoder") is not None and options["encoder"] not in encoders:
+            raise ForbiddenError(
+                "a client cannot choose an encoder; start the server with --set encoder=NAME"
+            )
+        self.catalog.create(name, kind, options or {})
 
     def _failure(self, error: Exception) -> Failure:
         if not isinstance(error, OpenKNNError):

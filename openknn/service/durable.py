@@ -8,19 +8,22 @@ from typing import Any, Self
 
 from openknn.archive import FilePath
 from openknn.errors import StorageError
+from openknn.inputs.intake import Intake
 from openknn.service import protocol
 from openknn.service.catalog import Catalog
 from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, METHODS, Operation
 
-_WRITES = {op.method: op for op in METHODS if op.kind == DEFAULT_KIND and op.writes}
+_VERBS = {op.method: op for op in METHODS if op.kind == DEFAULT_KIND}
 
 
 def open_recognizer(folder: FilePath, **options: Any) -> "DurableRecognizer":
     """The default model of a data folder, made with these options if there is none yet."""
+    # No file can hold a function, so it stays out here, and the journal gets the vectors that it makes.
+    intake = None if isinstance(options.get("encoder"), str | None) else Intake(options.pop("encoder"))
     catalog = Catalog(folder)
     try:
         catalog.create(DEFAULT_MODEL, DEFAULT_KIND, options)
-        return DurableRecognizer(catalog)
+        return DurableRecognizer(catalog, intake)
     except BaseException:
         catalog.close()
         raise
@@ -32,8 +35,10 @@ class DurableRecognizer:
     It holds the folder's lock until `close`, or the end of a `with` block. Nothing is lost without either.
     """
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._stored = catalog, catalog[DEFAULT_MODEL]
+    __slots__ = ("_catalog", "_intake", "_lock", "_process", "_stored", "_subscribers")
+
+    def __init__(self, catalog: Catalog, intake: Intake | None) -> None:
+        self._catalog, self._stored, self._intake = catalog, catalog[DEFAULT_MODEL], intake
         self._lock, self._process = threading.RLock(), os.getpid()
         self._subscribers: list[Callable[[Any], object]] = []
 
@@ -64,14 +69,17 @@ class DurableRecognizer:
             raise AttributeError(name)
         with self._lock:
             member = getattr(self._stored.sound_model(), name)
-        if name not in _WRITES:
+        operation = _VERBS.get(name)
+        if operation is None or not (operation.writes or self._intake):
             return member
 
         @wraps(member)
-        def write(*args: Any, **kwargs: Any) -> Any:
-            return self._write(_WRITES[name], args, kwargs)
+        def verb(*args: Any, **kwargs: Any) -> Any:
+            if self._intake:
+                args, kwargs = (), _encoded(self._intake, operation.signature.bind(*args, **kwargs).arguments)
+            return self._write(operation, args, kwargs) if operation.writes else member(*args, **kwargs)
 
-        return write
+        return verb
 
     def __len__(self) -> int:
         with self._lock:
@@ -97,3 +105,8 @@ class DurableRecognizer:
             raise StorageError(
                 f"{self._catalog.folder} is closed, or another process opened it; open it again"
             )
+
+
+def _encoded(intake: Intake, arguments: dict[str, Any]) -> dict[str, Any]:
+    encoders = {"x": intake.vector, "X": intake.matrix}
+    return {name: encoders[name](value, None) if name in encoders else value for name, value in arguments.items()}

@@ -1,23 +1,18 @@
 """The forms that arguments and results take in a message: how each is packed, and unpacked again."""
 
 import io
-import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from openknn import archive
-from openknn.checks import MAX_WIDTH, as_matrix, as_vector
-from openknn.errors import InputError, ProtocolError
+from openknn.errors import InputError
 from openknn.labels import Label, as_label, as_labels
-from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
-
-MAX_BATCH_ROWS = 250_000
+from openknn.service import vectors, verdicts
 
 Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-Detail = Literal["full", "brief", "packed"]
 
 
 def _as_it_is(value: Any) -> Any:
@@ -38,31 +33,6 @@ class Form(NamedTuple):
         return self._replace(required=False)
 
 
-class PackedArray(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """Little-endian floats, row after row."""
-
-    shape: Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspec.Meta(max_length=2)]
-    data: bytes
-    dtype: Literal["float32", "float64"] = "float32"
-
-
-_DTYPES: dict[str, np.dtype] = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8")}
-
-
-def _pack_array(array: np.ndarray) -> PackedArray:
-    data: Any = np.ascontiguousarray(array).data  # the encoder reads the array itself, uncopied
-    return PackedArray(list(array.shape), data, "float32" if array.itemsize == 4 else "float64")
-
-
-def _unpack_array(value: PackedArray | list) -> np.ndarray | list:
-    if isinstance(value, list):
-        return value
-    dtype = _DTYPES[value.dtype]
-    if math.prod(value.shape) * dtype.itemsize != len(value.data):
-        raise ProtocolError(f"{len(value.data)} bytes of data are not {value.dtype} of shape {value.shape}")
-    return np.ndarray(value.shape, dtype, value.data)
-
-
 def _pack_labels(values: Any) -> list[Label]:
     labels = values if isinstance(values, str | dict | set | np.ndarray) else list(values)
     return as_labels(labels, len(labels))
@@ -70,61 +40,6 @@ def _pack_labels(values: Any) -> list[Label]:
 
 def _pack_numbers(values: Any) -> Any:
     return np.asarray(values).tolist()
-
-
-class PackedVerdicts(msgspec.Struct, gc=False):
-    """The two record arrays of `Verdicts`, and the labels that their class codes stand for."""
-
-    summary: bytes
-    evidence: bytes
-    codes: list[int]
-    labels: list[Any]
-
-
-def _pack_verdicts(verdicts: Verdict | Verdicts) -> PackedVerdicts:
-    summary, evidence = verdicts.summary, verdicts.evidence
-    if isinstance(verdicts, Verdict):
-        used = {int(summary["candidate"]), *evidence["code"].tolist()}
-    else:
-        used = set(np.unique(np.append(evidence["code"], summary["candidate"])).tolist())
-    codes = [code for code in used if NONE < code < len(verdicts.labels)]
-    labels = [verdicts.labels[code] for code in codes]
-    return PackedVerdicts(summary.tobytes(), evidence.tobytes(), codes, labels)
-
-
-def _labels_by_code(packed: PackedVerdicts) -> Any:
-    return dict(zip(packed.codes, packed.labels, strict=True))
-
-
-def _unpack_verdict(packed: PackedVerdicts) -> Verdict:
-    summary, evidence = np.frombuffer(packed.summary, SUMMARY), np.frombuffer(packed.evidence, EVIDENCE)
-    return Verdict(summary[0], evidence, _labels_by_code(packed))
-
-
-def _unpack_verdicts(packed: PackedVerdicts) -> Verdicts:
-    summary, evidence = np.frombuffer(packed.summary, SUMMARY), np.frombuffer(packed.evidence, EVIDENCE)
-    evidence = evidence.reshape(len(summary), len(evidence) // max(len(summary), 1))
-    return Verdicts(summary, evidence, _labels_by_code(packed))
-
-
-_BRIEF_FIELDS = [name for name in Verdict.FIELDS if name not in ("probabilities", "neighbors")]
-_Brief = msgspec.defstruct("Brief", _BRIEF_FIELDS, gc=False)
-
-
-def spell_verdict(verdict: Verdict, detail: Detail) -> Any:
-    """A verdict as the request asked for it."""
-    if detail == "packed":
-        return _pack_verdicts(verdict)
-    if detail == "brief":
-        return {name: getattr(verdict, name) for name in _BRIEF_FIELDS}
-    return verdict.as_dict() | {"probabilities": list(verdict.probabilities.items())}
-
-
-def spell_verdicts(verdicts: Verdicts, detail: Detail) -> list[Any]:
-    """The same for each row."""
-    if detail == "brief":
-        return list(map(_Brief, *(getattr(verdicts, name).tolist() for name in _BRIEF_FIELDS)))
-    return [spell_verdict(verdict, detail) for verdict in verdicts]
 
 
 class SavedMetric(msgspec.Struct, forbid_unknown_fields=True):
@@ -171,12 +86,6 @@ def plain(value: Any) -> Any:
     raise InputError(f"a {type(value).__name__} cannot be sent or saved; pass numbers, text, lists or dicts")
 
 
-def _rows_of(row: Any) -> Any:
-    return Annotated[list[row], msgspec.Meta(max_length=MAX_BATCH_ROWS)]
-
-
-_Number = int | float | bool  # bools are for features that are present or absent
-_Row = Annotated[list[_Number], msgspec.Meta(min_length=1, max_length=MAX_WIDTH)]
 _Label = str | Integer | bool
 _Scalar = _Label | float | None
 _Record = str | dict[str, _Scalar | list[_Scalar]]
@@ -188,10 +97,10 @@ NUMBER = Form(Integer | float)
 FLAG = Form(bool)
 TEXT = Form(str)
 LABEL = Form(_Label, as_label)
-LABELS = Form(_rows_of(_Label), _pack_labels)
-NUMBERS = Form(_rows_of(float), _pack_numbers)
-VECTOR = Form(_Row | PackedArray, lambda x: _pack_array(as_vector(x, None)), _unpack_array)
-MATRIX = Form(_rows_of(_Row) | PackedArray, lambda X: _pack_array(as_matrix(X, None)), _unpack_array)
+LABELS = Form(Annotated[list[_Label], vectors.BATCH], _pack_labels)
+NUMBERS = Form(Annotated[list[float], vectors.BATCH], _pack_numbers)
+VECTOR = Form(vectors.Vector, vectors.pack_vector, vectors.unpack_vector)
+MATRIX = Form(vectors.Matrix, vectors.pack_matrix, vectors.unpack_matrix)
 METRIC = Form(str | SavedMetric | None, _pack_metric, _unpack_metric)
 OPTIONS = Form(
     dict[str, _Scalar | SavedMetric],
@@ -199,9 +108,9 @@ OPTIONS = Form(
     lambda options: {name: _unpack_metric(value) for name, value in options.items()},
 )
 RECORD = Form(_Record, _pack_record)
-RECORDS = Form(_rows_of(_Record), _pack_records)
+RECORDS = Form(Annotated[list[_Record], vectors.BATCH], _pack_records)
 IDS = Form(list[int], _pack_numbers, lambda ids: np.array(ids, np.int64))
 # JSON would turn the keys of a dict into text, and 1 is not "1".
 PAIRS = Form(list[tuple[Any, Any]], lambda mapping: list(mapping.items()), dict)
-VERDICT = Form(PackedVerdicts, _pack_verdicts, _unpack_verdict)
-VERDICTS = Form(PackedVerdicts, _pack_verdicts, _unpack_verdicts)
+VERDICT = Form(verdicts.PackedVerdicts, verdicts.pack_verdicts, verdicts.unpack_verdict)
+VERDICTS = Form(verdicts.PackedVerdicts, verdicts.pack_verdicts, verdicts.unpack_verdicts)

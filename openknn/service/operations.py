@@ -30,9 +30,9 @@ from openknn.service.forms import (
     VECTOR,
     VERDICT,
     VERDICTS,
-    Detail,
     Form,
 )
+from openknn.service.verdicts import Detail
 
 DEFAULT_MODEL = "default"
 DEFAULT_KIND = "recognizer"

@@ -9,8 +9,9 @@ import msgspec
 
 from openknn import errors
 from openknn.errors import InputError, LimitError, OpenKNNError, ProtocolError, ServiceError
-from openknn.service.forms import MAX_BATCH_ROWS, PackedArray, plain
+from openknn.service.forms import plain
 from openknn.service.operations import NO_KEY, OPERATIONS, Request
+from openknn.service.vectors import MAX_BATCH_ROWS, Array, compact
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -63,7 +64,7 @@ class _Keyed(msgspec.Struct):
 
 
 class _Bulk(msgspec.Struct):
-    X: PackedArray
+    X: Array
 
 
 class Codec:
@@ -83,9 +84,16 @@ class Codec:
         request = self.decode_request(message)
         if (request.client is None) != (request.seq is None):
             raise ProtocolError('"client" and "seq" go together; send both or neither')
-        batch = getattr(request, "X", None)
-        if isinstance(batch, PackedArray) and (rows := sum(batch.shape[:1])) > MAX_BATCH_ROWS:
-            raise LimitError(f"a batch of {rows:,} rows is over the limit of {MAX_BATCH_ROWS:,}; split it")
+        if type(x := getattr(request, "x", None)) is list:
+            request.x = compact(x)
+        elif (
+            x is None
+            and isinstance(X := getattr(request, "X", None), Array)
+            and X.shape > (MAX_BATCH_ROWS + 1,)
+        ):
+            raise LimitError(
+                f"a batch of {X.shape[0]:,} rows is over the limit of {MAX_BATCH_ROWS:,}; split it"
+            )
         key, request.key = request.key, NO_KEY  # it is the sender's own business, not the journal's
         return request, self._read_key(key)
 

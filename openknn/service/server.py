@@ -1,5 +1,6 @@
 """The server's loop: take what waits, answer it in order, commit once, and only then reply."""
 
+import gc
 import logging
 import signal
 import time
@@ -54,9 +55,10 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the loop runs, stop at once
     catalog = Catalog(settings.data)
     try:
-        _open_models(catalog, settings)
         _warm_up()
-        with Sockets(settings.access) as sockets:
+        gc.freeze()  # or each full collection would walk all of numba while clients wait
+        _open_models(catalog, settings)
+        with Sockets(settings.access, streaming=bool(settings.input)) as sockets:
             Server(Dispatcher(catalog), sockets, settings).run()
     finally:
         catalog.close()

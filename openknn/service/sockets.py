@@ -2,8 +2,9 @@
 
 import os
 import socket as stdlib_socket
+import threading
 from collections import Counter, deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +45,14 @@ def check_address(address: str, access: Access | None) -> str:
 class Sockets(ExitStack):
     """Opens sockets, and closes them on exit. With `access`, every one of them speaks CURVE."""
 
-    def __init__(self, access: Access | None) -> None:
+    def __init__(self, access: Access | None, *, streaming: bool = False) -> None:
         super().__init__()
         self._access = access
         self._context = self.enter_context(zmq.Context())
+        if streaming:
+            starter = threading.Thread(target=_start_patiently, args=(self._context,))
+            starter.start()
+            starter.join()
         if access:
             authenticator = ThreadAuthenticator(self._context)
             authenticator.configure_curve_callback(_DOMAIN, access)
@@ -86,6 +91,16 @@ class Sockets(ExitStack):
             os.umask(usual)
         if path:
             self.callback(path.unlink, missing_ok=True)
+
+
+def _start_patiently(context: zmq.Context) -> None:
+    """Start ZeroMQ's thread under Linux's batch policy, which it inherits from this one.
+
+    On a shared core it would otherwise interrupt the loop at each message sent, for a third of the rate.
+    """
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    context.socket(zmq.PAIR).close()
 
 
 def _check_abandoned(path: Path) -> None:

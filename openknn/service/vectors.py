@@ -1,0 +1,106 @@
+"""Vectors and batches in a message: lists, packed floats, values under column names, or text to encode."""
+
+import math
+import struct
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from openknn.checks import MAX_WIDTH, as_matrix, as_vector
+from openknn.errors import ProtocolError
+from openknn.inputs.columns import Named, as_named
+
+MAX_BATCH_ROWS = 250_000
+
+_DTYPES: dict[str, np.dtype] = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8")}
+_Length = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_Number = int | float | bool  # bools are for features that are present or absent
+_Cell = _Number | str | None  # a column that the model does not use may hold anything
+_ROW = msgspec.Meta(min_length=1, max_length=MAX_WIDTH)
+BATCH = msgspec.Meta(max_length=MAX_BATCH_ROWS)
+
+
+class Array(msgspec.Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
+    """Little-endian floats in `data`, row after row; or else `values` in lists. Either may have `columns`."""
+
+    shape: Annotated[tuple[_Length, ...], msgspec.Meta(max_length=2)] = ()
+    data: bytes = b""
+    dtype: Literal["float32", "float64"] = "float32"
+    columns: Annotated[list[str], _ROW] | None = None
+    values: Annotated[list[_Cell | Annotated[list[_Cell], _ROW]], BATCH] | None = None
+
+
+Vector = Annotated[list[_Number], _ROW] | Array | str
+Matrix = Annotated[list[Vector], BATCH] | Array
+
+
+def pack_vector(x: Any) -> Vector:
+    if isinstance(x, str):
+        return str(x)
+    named = as_named(x)
+    return _pack_named(named) if named else _pack(as_vector(x, None))
+
+
+def pack_matrix(X: Any) -> Matrix:
+    if hasattr(X, "to_list"):  # one column of a frame, holding texts or vectors
+        X = X.to_list()
+    if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "OU":
+        X = X.tolist()
+    if isinstance(X, list | tuple) and X and (any(isinstance(x, str) for x in X) or as_named(X[0])):
+        return list(map(pack_vector, X))
+    named = as_named(X)
+    return _pack_named(named) if named else _pack(as_matrix(X, None))
+
+
+def _pack(array: np.ndarray, columns: list[str] | None = None) -> Array:
+    dtype: Any = "float32" if np.can_cast(array.dtype, np.float32) else "float64"
+    data: Any = np.ascontiguousarray(array, _DTYPES[dtype]).data  # the encoder reads the array itself
+    return Array(array.shape, data, dtype, columns)
+
+
+def _pack_named(named: Named) -> Array:
+    """Left unchecked, as only the model knows which of the columns it uses."""
+    values = named.select()
+    if values.dtype.kind in "biuf":
+        return _pack(values, named.columns)
+    cells = np.frompyfunc(
+        lambda cell: cell if isinstance(cell, _Cell | np.number | np.bool_) else str(cell), 1, 1
+    )
+    return Array(columns=named.columns, values=cells(values).tolist())
+
+
+def unpack_vector(x: Vector) -> Any:
+    if not isinstance(x, Array):
+        return x
+    if x.values is not None:
+        values: Any = x.values
+    elif math.prod(x.shape) * _DTYPES[x.dtype].itemsize == len(x.data):
+        values = np.ndarray(x.shape, _DTYPES[x.dtype], x.data)
+    else:
+        raise ProtocolError(f"{len(x.data)} bytes of data are not {x.dtype} of shape {list(x.shape)}")
+    return Named(x.columns, values) if x.columns else values
+
+
+def unpack_matrix(X: Matrix) -> Any:
+    return unpack_vector(X) if isinstance(X, Array) else list(map(unpack_vector, X))
+
+
+def compact(x: list) -> Vector:
+    """A list of numbers as packed doubles, which cost far less to hold, to stack and to journal."""
+    try:
+        return Array((len(x),), struct.pack(f"<{len(x)}d", *x), "float64")
+    except (struct.error, OverflowError):
+        return x  # a huge integer, for the model to refuse
+
+
+def stack(rows: list[Any]) -> Any:
+    """The vectors of several requests as one batch."""
+    layouts = {(x.shape, x.dtype, len(x.data)) if _is_bare(x) else None for x in rows}
+    if len(layouts) > 1 or None in layouts:
+        return unpack_matrix(rows)
+    return unpack_vector(Array((len(rows), *rows[0].shape), b"".join([x.data for x in rows]), rows[0].dtype))
+
+
+def _is_bare(x: Vector) -> bool:
+    return type(x) is Array and x.columns is None and x.values is None

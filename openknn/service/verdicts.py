@@ -1,0 +1,65 @@
+"""Verdicts in a message: packed records for Python's clients, or spelled out for any other."""
+
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
+
+Detail = Literal["full", "brief", "packed"]
+
+
+class PackedVerdicts(msgspec.Struct, gc=False):
+    """The two record arrays of `Verdicts`, and the labels that their class codes stand for."""
+
+    summary: bytes
+    evidence: bytes
+    codes: list[int]
+    labels: list[Any]
+
+
+def pack_verdicts(verdicts: Verdict | Verdicts) -> PackedVerdicts:
+    summary, evidence = verdicts.summary, verdicts.evidence
+    if isinstance(verdicts, Verdict):
+        used = {int(summary["candidate"]), *evidence["code"].tolist()}
+    else:
+        used = set(np.unique(np.append(evidence["code"], summary["candidate"])).tolist())
+    codes = [code for code in used if NONE < code < len(verdicts.labels)]
+    labels = [verdicts.labels[code] for code in codes]
+    return PackedVerdicts(summary.tobytes(), evidence.tobytes(), codes, labels)
+
+
+def _labels_by_code(packed: PackedVerdicts) -> Any:
+    return dict(zip(packed.codes, packed.labels, strict=True))
+
+
+def unpack_verdict(packed: PackedVerdicts) -> Verdict:
+    summary, evidence = np.frombuffer(packed.summary, SUMMARY), np.frombuffer(packed.evidence, EVIDENCE)
+    return Verdict(summary[0], evidence, _labels_by_code(packed))
+
+
+def unpack_verdicts(packed: PackedVerdicts) -> Verdicts:
+    summary, evidence = np.frombuffer(packed.summary, SUMMARY), np.frombuffer(packed.evidence, EVIDENCE)
+    evidence = evidence.reshape(len(summary), len(evidence) // max(len(summary), 1))
+    return Verdicts(summary, evidence, _labels_by_code(packed))
+
+
+_BRIEF_FIELDS = [name for name in Verdict.FIELDS if name not in ("probabilities", "neighbors")]
+_Brief = msgspec.defstruct("Brief", _BRIEF_FIELDS, gc=False)
+
+
+def spell_verdict(verdict: Verdict, detail: Detail) -> Any:
+    """A verdict as the request asked for it."""
+    if detail == "packed":
+        return pack_verdicts(verdict)
+    if detail == "brief":
+        return {name: getattr(verdict, name) for name in _BRIEF_FIELDS}
+    return verdict.as_dict() | {"probabilities": list(verdict.probabilities.items())}
+
+
+def spell_verdicts(verdicts: Verdicts, detail: Detail) -> list[Any]:
+    """The same for each row."""
+    if detail == "brief":
+        return list(map(_Brief, *(getattr(verdicts, name).tolist() for name in _BRIEF_FIELDS)))
+    return [spell_verdict(verdict, detail) for verdict in verdicts]
