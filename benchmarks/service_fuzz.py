@@ -20,7 +20,9 @@ import msgspec
 import numpy as np
 
 # Kernels are left as they are, since numba cannot compile instrumented bytecode.
-with atheris.instrument_imports(include=["openknn"], exclude=["openknn.recognition", "openknn.search", "openknn.jit"]):
+with atheris.instrument_imports(
+    include=["openknn"], exclude=["openknn.recognition", "openknn.search", "openknn.jit"]
+):
     from openknn import archive
     from openknn.errors import DamagedFileError
     from openknn.service.catalog import Catalog
@@ -53,7 +55,9 @@ def saved(kind: str, state: archive.State) -> bytes:
 class Messages:
     """Any bytes get a reply, and a refusal leaves the model as it was."""
 
-    seeds = tuple(encode(each) for each in REQUESTS for encode in (msgspec.json.encode, msgspec.msgpack.encode))
+    seeds = tuple(
+        encode(each) for each in REQUESTS for encode in (msgspec.json.encode, msgspec.msgpack.encode)
+    )
 
     def __init__(self) -> None:
         model = Recognizer()
@@ -123,5 +127,7 @@ if __name__ == "__main__":
         for number, seed in enumerate(target.seeds):
             target(seed)  # compiles the kernels before the clock runs
             Path(corpus, str(number)).write_bytes(seed)
-        atheris.Setup([sys.argv[0], corpus, "-timeout=5", "-rss_limit_mb=2048", *sys.argv[2:]], target.__call__)
+        atheris.Setup(
+            [sys.argv[0], corpus, "-timeout=5", "-rss_limit_mb=2048", *sys.argv[2:]], target.__call__
+        )
         atheris.Fuzz()

@@ -109,4 +109,6 @@ class DurableRecognizer:
 
 def _encoded(intake: Intake, arguments: dict[str, Any]) -> dict[str, Any]:
     encoders = {"x": intake.vector, "X": intake.matrix}
-    return {name: encoders[name](value, None) if name in encoders else value for name, value in arguments.items()}
+    return {
+        name: encoders[name](value, None) if name in encoders else value for name, value in arguments.items()
+    }
