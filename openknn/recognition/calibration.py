@@ -10,7 +10,7 @@ from openknn.recognition import holdout, thresholds, weighting
 from openknn.recognition.decider import Hearing, Ruling, hear, rule_on
 from openknn.recognition.gallery import Gallery
 from openknn.recognition.holdout import Bursts
-from openknn.recognition.judge import REBUILT, Rule
+from openknn.recognition.judge import HANDICAP, REBUILT, Rule, handicap
 from openknn.recognition.options import Options
 from openknn.recognition.sample import Probes
 from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE
@@ -89,18 +89,17 @@ def fit_rule(trial: Trial, gallery: Gallery, ballot: Ballot, options: Options) -
     rule = usual_rule(known, trial.hidden, ballot)
     # Holding out leaves a class smaller than a new point finds it, and the handicap makes up only a share
     # of that. Counting the loss a second time makes up the rest, which matters for classes of a few examples.
-    left = known["size"] / np.maximum(gallery.sizes[known["code"].clip(0)], 1)
-    known["size"] *= np.where(known["code"] == codes[:, None], left, 1).clip(0.65, 1)
+    sizes = np.maximum(gallery.sizes[known["code"].clip(0)], 1)
+    known["size"] *= np.where(known["code"] == codes[:, None], known["size"] / sizes, 1).clip(0.65, 1)
     if len(known) >= _FEWEST_TO_FIT:
-        is_true = known["code"] == codes[:, None]
+        traits = judged(known, rule).traits
+        traits[:, :, HANDICAP] = handicap.py_func(sizes, rule)  # its smaller size gives the true class away
+        contest = weighting.Contest(traits, known["code"] != NONE, known["code"] == codes[:, None])
         if options.vote in (None, "local"):  # a plain vote that the user asked for stays as in the textbook
-            traits = judged(known, rule).traits
-            merit = weighting.merit_weights(traits, known["code"] != NONE, is_true, rule.merit_weights)
-            rule = rule._replace(merit_weights=merit)
-        # A mislabelled example is no stranger with its label's class hidden: its true class is there.
-        mislabelled = np.zeros(len(has_kin), bool)
-        mislabelled[has_kin] = ~is_true.any(axis=1) & (known["support"].max(axis=1) > 0.5)
-        has_others &= ~mislabelled[: len(has_others)]
+            rule = rule._replace(merit_weights=contest.merit_weights(rule.merit_weights, gallery.n_classes))
+        # A mislabelled example is no stranger with its label's class hidden: its true class is still there.
+        mislabelled = np.flatnonzero(has_kin)[contest.mislabelled]
+        has_others[mislabelled[mislabelled < len(has_others)]] = False
     hidden = trial.hidden[has_others]
     rule = _with_novelty(rule, known, codes, hidden, gallery.n_classes)
     rule = _with_thresholds(rule, known, hidden, options)

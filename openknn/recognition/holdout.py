@@ -21,6 +21,7 @@ class Bursts(NamedTuple):
 
     window: int = 0  # examples of one class whose ids are this close belong together
     length: int = 0  # how many neighbours that usually takes away
+    common: int = False  # whether many examples have near-copies
 
 
 class Neighbourhood(NamedTuple):
@@ -77,7 +78,20 @@ def find_bursts(gallery: Gallery, probes: Probes) -> Bursts:
     # Where near neighbours arrived much closer together than far ones, the class drifts like a video.
     window = int(farthest // 2) if 0 < 10 * nearest < farthest else 0
     copies = np.count_nonzero(kin & ((remains == 0) | (gaps <= window)), axis=1)
-    return Bursts(window, 2 * int(np.sort(copies)[-2]))
+    return Bursts(window, 2 * int(np.sort(copies)[-2]), bool(np.mean(copies > 0) >= 1 / 3))
+
+
+def one_of_each_burst(gallery: Gallery, probes: Probes, bursts: Bursts) -> np.ndarray:
+    """Mark the slots that are left when the first example of each burst among `probes` drives out the rest."""
+    near = without_themselves(gallery, probes, 8, bursts)
+    stays = np.ones(len(gallery), bool)
+    for slot, neighbours, remains in zip(
+        gallery.index.slots_of(probes.hosts), near.slots, near.remains, strict=True
+    ):
+        if stays[slot]:
+            stays[neighbours[remains == 0]] = False
+            stays[slot] = True
+    return stays
 
 
 @kernel(allocates=False)

@@ -9,12 +9,12 @@ from openknn.jit import helper, kernel
 from openknn.recognition.verdict import KNOWN, NONE, NOVEL, OOD
 
 # A class's merit is a weighted sum of its traits, and a verdict's novelty one of the best class's signs.
-# Both begin with logs of: the rebuilt distance, less the handicap; the nearest and the centre distance
-# over that; and the support. Traits end with the handicap. Signs end with the margin (the rebuilt
+# Both begin with logs of: the rebuilt distance, less the handicap; the nearest, the second and the centre
+# distance over that; and the support. Traits end with the handicap. Signs end with the margin (the rebuilt
 # distance over that of the other classes) and the reach over the rebuilt distance.
-N_TRAITS, N_SIGNS = 5, 6
-REBUILT, NEAREST, CENTRE, SUPPORT, HANDICAP = range(N_TRAITS)
-MARGIN, REACH = 4, 5
+N_TRAITS, N_SIGNS = 6, 7
+REBUILT, NEAREST, SECOND, CENTRE, SUPPORT, HANDICAP = range(N_TRAITS)
+MARGIN, REACH = 5, 6
 
 _HANDICAP_SHARE = 0.6  # all of it would let strangers into small classes
 _RIVAL_SHARPNESS = 8.0  # several close rivals count for a little more than one
@@ -120,6 +120,7 @@ def _compare_classes(rule: Rule, cases: np.ndarray, traits: np.ndarray) -> tuple
             own[HANDICAP] = handicap(np.float64(case.size), rule)
             own[REBUILT] = rebuilt - own[HANDICAP]
             own[NEAREST] = np.log(case.nearest + rule.grain) - rebuilt
+            own[SECOND] = np.log(case.second + rule.grain) - rebuilt
             own[CENTRE] = np.log(case.centre + rule.grain) - own[REBUILT]
             own[SUPPORT] = np.log(case.support)
             merit = 0.0

@@ -82,15 +82,22 @@ class _Outcome(NamedTuple):
 class _Validation:
     """Tries settings on one sample of examples, and keeps the best."""
 
-    def __init__(self, examples: Examples, queries: Examples, depth: int) -> None:
-        self._examples, self._queries, self._depth = examples, Probes(queries, queries.ids), depth
-        self._bursts: holdout.Bursts | None = None
+    def __init__(self, view: View, examples: Examples, n_queries: int, depth: int) -> None:
+        self._gallery, self._depth = Gallery(view, examples), depth
+        self.bursts = holdout.find_bursts(self._gallery, Probes(examples, examples.ids))
+        if self.bursts.common:  # else the view that hides near-copies from the hold-out would win
+            examples = examples.take(
+                holdout.one_of_each_burst(self._gallery, Probes(examples, examples.ids), self.bursts)
+            )
+            self._gallery = Gallery(view, examples)
+        self.examples, self.query_rows = examples, _rows_with_kin(examples)[:n_queries]
+        self._queries = Probes(examples, examples.ids).take(self.query_rows)
         self.outcomes: list[_Outcome] = []
 
     def try_view(self, view: View, ballot: Ballot, n_queries: int = _QUERIES) -> None:
-        gallery, queries = Gallery(view, self._examples), self._queries.take(slice(n_queries))
-        self._bursts = self._bursts or holdout.find_bursts(gallery, queries)
-        near = holdout.without_themselves(gallery, queries, self._depth, self._bursts)
+        gallery = self._gallery if view is self._gallery.view else self._gallery.under(view)
+        queries = self._queries.take(slice(n_queries))
+        near = holdout.without_themselves(gallery, queries, self._depth, self.bursts)
         others = holdout.without_their_class(gallery, near.points, queries.examples.codes, self._depth)
         if self._enter(gallery, ballot, near, others):
             self._heard = gallery, near, others
@@ -112,6 +119,15 @@ class _Validation:
             self.best: _Outcome = outcome
         return is_best
 
+    def report(self) -> Tuning:
+        chosen, tried = self.best.setting, [outcome.setting for outcome in self.outcomes]
+        curve = [
+            (each.k, each.error or 0.0)
+            for each in tried
+            if (each.view, each.vote) == (chosen.view, chosen.vote)
+        ]
+        return Tuning(chosen, tried, sorted(curve))
+
 
 def usual_ballot(options: Options) -> Ballot:
     """The local vote mixes points, which makes sense only where distance is Euclidean."""
@@ -132,40 +148,46 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     `thorough` tries every vote at every K, and not only the likeliest rivals.
     """
     effort = 1 if thorough else min(max(_FULL_EFFORT_WIDTH / gallery.width, 0.1), 1)
-    examples = sample.draw(
-        gallery, int(effort * _POINTS), _some_classes(gallery, sample, int(effort * _CLASSES))
-    ).examples
+    classes = _some_classes(gallery, sample, int(effort * _CLASSES))
+    examples = sample.draw(gallery, int(effort * _POINTS), classes).examples
     if not len(examples.ids):
         return None
-    sizes = np.bincount(examples.codes)
-    queries = np.flatnonzero(sizes[examples.codes] > 1)[: int(effort * _QUERIES)]
     features = Features(examples) if options.fixed_metric is None else None
     view, ballot = features.usual_view() if features else usual_view(examples, options), usual_ballot(options)
     rivals, spent = list(_rival_ballots(options, thorough)), np.empty(0, np.int64)
-    if len(queries) < _FEWEST_QUERIES or np.count_nonzero(sizes) < 2 or not (features or rivals or thorough):
-        return Choice(view, ballot, spent, Tuning(Setting(view.name, VOTES[ballot.vote], ballot.k), [], []))
+    untried = Choice(view, ballot, spent, Tuning(Setting(view.name, VOTES[ballot.vote], ballot.k), [], []))
+    if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (features or rivals or thorough):
+        return untried
+    validation = _Validation(
+        view, examples, int(effort * _QUERIES), max(each.depth for each in [ballot, *rivals])
+    )
+    if len(validation.query_rows) < _FEWEST_QUERIES:
+        return untried
 
-    validation = _Validation(examples, examples.take(queries), max(each.depth for each in [ballot, *rivals]))
     validation.try_view(view, ballot)
     if features:
         for other in features.other_views():
             if other.name != view.name:
                 validation.try_view(other, ballot)
-        spent = _try_fitted_views(validation, examples, queries)
+        spent = _try_fitted_views(validation)
     for rival in rivals:
         validation.try_ballot(rival)
-    best, tried = validation.best, [outcome.setting for outcome in validation.outcomes]
-    curve = {
-        each.k: each.error for each in tried if (each.view, each.vote) == (best.view.name, best.setting.vote)
-    }
-    return Choice(best.view, best.ballot, spent, Tuning(best.setting, tried, sorted(curve.items())))  # type: ignore[arg-type]
+    return Choice(validation.best.view, validation.best.ballot, spent, validation.report())
 
 
-def _try_fitted_views(validation: _Validation, examples: Examples, queries: np.ndarray) -> np.ndarray:
+def _rows_with_kin(examples: Examples) -> np.ndarray:
+    """The examples that can be queries: their class has others, and is not the only one."""
+    sizes = np.bincount(examples.codes)[examples.codes]
+    return np.flatnonzero((sizes > 1) & (sizes < len(sizes)))
+
+
+def _try_fitted_views(validation: _Validation) -> np.ndarray:
     """Fit the views that could overfit to one half, and try them with the other. Return the ids spent."""
+    examples, before = validation.examples, validation.best
     half = len(examples.ids) // 2
-    n_queries, before = int(np.count_nonzero(queries < half)), validation.best
-    if n_queries >= 2 * _FEWEST_QUERIES:
+    n_queries = int(np.count_nonzero(validation.query_rows < half))
+    # With bursts, the half's near-copies would go on to calibrate a view that has all but seen them.
+    if n_queries >= 2 * _FEWEST_QUERIES and not validation.bursts.common:
         features = Features(examples.take(slice(half, None)))
         if selective := features.selective():
             validation.try_view(selective, before.ballot, n_queries)

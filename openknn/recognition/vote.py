@@ -18,6 +18,7 @@ CASE = np.dtype(
     [
         ("rebuilt", "f8"),  # the distance to the best mix of the class's neighbours and its centre
         ("nearest", "f8"),  # to its nearest point
+        ("second", "f8"),  # to its next nearest, which one wrong label cannot shorten much
         ("centre", "f8"),  # to its mean
         ("reach", "f8"),  # to the farthest voter of any class
         ("support", "f8"),  # its share of the votes
@@ -26,7 +27,7 @@ CASE = np.dtype(
     ]
 )
 _TALLY = np.dtype(
-    [(name, "f8") for name in ("nearest", "votes", "rank", "size", "mass")]
+    [(name, "f8") for name in ("nearest", "second", "votes", "rank", "size", "mass")]
     + [("code", "i4"), ("denied", "i4")]
 )
 
@@ -90,6 +91,9 @@ def make_cases(
                 tally = tallies[best]
                 case.code, case.size, case.reach, tally.rank = tally.code, tally.size, reach, np.inf
                 case.rebuilt = case.centre = case.nearest = tally.nearest
+                case.second = (
+                    tally.nearest if tally.size < 2 else max(min(tally.second, reach), tally.nearest)
+                )
                 case.support = tally.votes
                 if ballot.vote == LOCAL:
                     case.support *= max(ballot.k / tally.size, 1.0)  # a small class has no more to offer
@@ -159,7 +163,8 @@ def _tally(
             t += 1
         tally = tallies[t]
         if t == n_classes:
-            tally.code, tally.nearest, tally.votes, tally.denied = code, np.inf, 0, False
+            tally.code, tally.votes, tally.denied = code, 0, False
+            tally.nearest = tally.second = np.inf
             tally.size, tally.mass = gallery.sizes[code], gallery.masses[code]
             n_classes += 1
         if signed >= 0 and kept[j] < 1:
@@ -173,6 +178,8 @@ def _tally(
                 entry = evidence[n_listed]
                 entry.id, entry.code, entry.distance = gallery.ids[slots[j]], code, distances[j]
                 n_listed += 1
+            if tally.votes > 0:
+                tally.second = min(tally.second, distances[j] / kept[j])
             tally.votes += votes[j]
     for j in range(n_listed, len(evidence)):
         evidence[j].id, evidence[j].code, evidence[j].distance = NONE, NONE, np.inf

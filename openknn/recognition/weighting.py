@@ -5,32 +5,47 @@ import numpy as np
 from openknn.recognition.judge import N_TRAITS
 
 # In the order of the traits and signs in `judge`.
-USUAL_MERIT = np.array([-1.0, 0, 0, 0.02, 0])
-SUPPORT_ALONE = np.array([0.0, 0, 0, 1, 0])  # makes each probability a share of the votes
-USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0.4, 0])
+USUAL_MERIT = np.array([-1.0, 0, 0, 0, 0.02, 0])
+SUPPORT_ALONE = np.array([0.0, 0, 0, 0, 1, 0])  # makes each probability a share of the votes
+USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0, 0.4, 0])
 USUAL_SHARPNESS = 12.0
 
-_MERIT_FREEDOM = np.array([0.0, 0.25, 0.15, 0.1, 0.5])
+_MERIT_FREEDOM = np.array([0.0, 0.25, 0.3, 0.15, 0.1, 0.3])
+_CLEAN = 0.02  # so few labels that their neighbours contradict may all be hard cases
 _PAIRS = 2_000
-_STEPS = 12
+_STEPS = 20
 
 
-def merit_weights(
-    traits: np.ndarray, present: np.ndarray, is_true: np.ndarray, usual: np.ndarray
-) -> np.ndarray:
-    """Weights under which a softmax of the merits gives the true class its due probability.
+class Contest:
+    """Held-out examples, each with the classes that compete for it.
 
-    `traits` has a row for each query and each of its cases; the masks mark the cases that exist,
-    and that of the true class.
+    `traits` is as `judge` leaves it. The masks mark the cases that exist, and that of the example's label.
     """
-    contested = is_true.any(axis=1) & (present.sum(axis=1) > 1)
-    traits, present, is_true = traits[contested, :, :N_TRAITS], present[contested], is_true[contested]
-    if not len(traits):
-        return usual
-    sharpness = np.abs(usual).max()
-    covariance = np.outer(usual, usual) * 0.5**2 + np.diag((sharpness * (_MERIT_FREEDOM + 1e-3)) ** 2)
-    leads = traits[is_true][:, None] - traits
-    return _most_likely(leads, present, usual, np.linalg.inv(covariance))
+
+    def __init__(self, traits: np.ndarray, present: np.ndarray, is_true: np.ndarray) -> None:
+        self._traits, self._present, self._is_true = traits[:, :, :N_TRAITS], present, is_true
+        self._unlisted = ~is_true.any(axis=1)
+        contradicted = self._unlisted & (traits[:, :, N_TRAITS].max(axis=1) > 0.9)
+        self.mislabelled = contradicted & (contradicted.mean() > _CLEAN)
+
+    def merit_weights(self, usual: np.ndarray, n_classes: int) -> np.ndarray:
+        """Weights under which a softmax of the merits gives each class its due probability."""
+        contested = ~self._unlisted & (self._present.sum(axis=1) > 1)
+        if not contested.any():
+            return usual
+        traits, freedom = self._traits[contested], np.abs(usual).max() * (_MERIT_FREEDOM + 1e-3)
+        precision = np.linalg.inv(np.outer(usual, usual) / 4 + np.diag(freedom**2))
+        leads, fluke = traits[self._is_true[contested]][:, None] - traits, self.mislabelled.mean() / n_classes
+        weights = _most_likely(leads, self._present[contested], usual, precision, fluke)
+        return weights * self._damping(weights) if self._unlisted.mean() > 0.01 else weights
+
+    def _damping(self, weights: np.ndarray) -> float:
+        """The factor that brings confidence down to accuracy, counting labels that were not even listed."""
+        merits = np.where(self._present, self._traits @ weights, -np.inf)[~self.mislabelled]
+        accuracy = self._is_true[~self.mislabelled][np.arange(len(merits)), merits.argmax(axis=1)].mean()
+        behind, factors = (merits - merits.max(axis=1, keepdims=True)).T, (0.1, 0.3, 0.5, 0.75, 1.0)
+        confidences = [np.mean(1 / np.exp(factor * behind).sum(axis=0)) for factor in factors]
+        return float(np.interp(accuracy, confidences, factors))
 
 
 def novelty_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np.ndarray:
@@ -53,11 +68,12 @@ def novelty_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np
 
 
 def _most_likely(
-    leads: np.ndarray, present: np.ndarray, usual: np.ndarray, precision: np.ndarray
+    leads: np.ndarray, present: np.ndarray, usual: np.ndarray, precision: np.ndarray, fluke: float = 0.0
 ) -> np.ndarray:
     """Logistic regression with a normal prior, by Newton's method.
 
-    `leads[i, c]` is the right option's features less those of option c.
+    `leads[i, c]` is the right option's features less those of option c. A row counts less as the chance
+    of its right option falls toward `fluke`.
     """
     n_rows, n_options, n_features = leads.shape
     # Options come first, so that numpy sums over them along whole rows.
@@ -66,13 +82,16 @@ def _most_likely(
     for _ in range(_STEPS):
         logits = -(weights @ flat).reshape(n_options, n_rows)
         logits[absent] = -np.inf
-        chances = np.exp(logits - logits.max(axis=0))
-        chances /= chances.sum(axis=0)
-        weighted = flat * chances.ravel()
+        most = logits.max(axis=0)
+        chances = np.exp(logits - most)
+        totals = chances.sum(axis=0)
+        right = np.exp(-np.minimum(most, 100)) / totals
+        trust = right / (right + fluke)
+        weighted = flat * (chances * (trust / totals)).ravel()
         expected = weighted.reshape(n_features, n_options, n_rows).sum(axis=1)
         gradient = expected.sum(axis=1) - precision @ (weights - usual)
-        step = np.linalg.solve(weighted @ flat.T - expected @ expected.T + precision, gradient)
+        step = np.linalg.solve(weighted @ flat.T - expected / trust @ expected.T + precision, gradient)
         weights = weights + step
         if step @ gradient < 0.5:
-            return weights
-    return usual
+            break
+    return weights if np.isfinite(weights).all() else usual

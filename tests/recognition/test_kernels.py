@@ -1,0 +1,198 @@
+"""Each kernel against a plain twin."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from openknn.recognition import holdout
+from openknn.recognition.calibration import judged
+from openknn.recognition.decider import hear
+from openknn.recognition.gallery import Examples, Gallery
+from openknn.recognition.judge import N_SIGNS, N_TRAITS, Rule
+from openknn.recognition.sample import Probes
+from openknn.recognition.view import TunedView
+from openknn.recognition.vote import DISTANCE, KERNEL, LOCAL, UNIFORM, Ballot
+
+seeds = st.integers(0, 2**32)
+widths = st.sampled_from([1, 3, 16, 17, 50])
+
+
+def plain_view(width):
+    return TunedView("plain", np.outer([0.0, 0, 1], np.ones(width)), np.empty((0, width), "f4"), False)
+
+
+def random_gallery(rng, size, width, n_classes=3):
+    vectors = rng.normal(size=(size, width)).astype("f4")
+    examples = Examples.taught(
+        np.arange(size), vectors, rng.integers(n_classes, size=size), rng.uniform(0.5, 2, size)
+    )
+    return Gallery(plain_view(width), examples), examples
+
+
+def cases_for(gallery, ballot, queries):
+    return hear(gallery, ballot, 0.0, queries, *gallery.index.nearest_many(queries, ballot.depth)).cases
+
+
+def naive_local_cases(examples, query, k):
+    distances = np.linalg.norm(examples.vectors - query, axis=1)
+    voters = np.argsort(distances, kind="stable")[:k]
+    weights, cases = examples.weights.astype(float), {}
+    for code in set(examples.codes[voters].tolist()):
+        own, members = voters[examples.codes[voters] == code], examples.codes == code
+        centre = np.average(examples.vectors[members], axis=0, weights=weights[members])
+        offsets = np.vstack([centre, examples.vectors[own[:15]]]) - query
+        gram = offsets @ offsets.T
+        ridges = np.r_[0.05, 0.2 * weights[voters].mean() / weights[own[:15]]]
+        reach = distances[voters[-1]]
+        cases[code] = {
+            "rebuilt": np.linalg.solve(gram + np.diag(ridges * gram.diagonal()), np.ones(len(gram))).sum()
+            ** -0.5,
+            "nearest": distances[own[0]],
+            "second": distances[own[1]]
+            if len(own) > 1
+            else reach
+            if members.sum() > 1
+            else distances[own[0]],
+            "centre": np.linalg.norm(centre - query),
+            "reach": reach,
+            "support": weights[own].sum() / weights[voters].sum() * max(k / members.sum(), 1),
+            "size": members.sum(),
+        }
+    return cases
+
+
+def assert_same_cases(row, expected):
+    found = {case["code"]: case for case in row if case["code"] >= 0}
+    assert found.keys() == expected.keys()
+    for code, fields in expected.items():
+        assert {name: found[code][name] for name in fields} == pytest.approx(fields, rel=2e-3, abs=1e-5)
+
+
+@given(seeds, st.integers(1, 80), widths, st.sampled_from([1, 5, 32]))
+def test_local_cases(seed, size, width, k):
+    rng = np.random.default_rng(seed)
+    gallery, examples = random_gallery(rng, size, width)
+    queries = rng.normal(size=(3, width)).astype("f4")
+    for query, row in zip(queries, cases_for(gallery, Ballot(LOCAL, k), queries), strict=True):
+        assert_same_cases(row, naive_local_cases(examples, query, k))
+
+
+@given(seeds, st.integers(1, 60), st.sampled_from([UNIFORM, DISTANCE, KERNEL]), st.integers(1, 20))
+def test_plain_votes(seed, size, vote, k):
+    rng = np.random.default_rng(seed)
+    gallery, examples = random_gallery(rng, size, 4, n_classes=7)
+    query = rng.normal(size=(1, 4)).astype("f4")
+    distances = np.linalg.norm(examples.vectors - query, axis=1)
+    voters, votes = np.argsort(distances)[:k], defaultdict(float)
+    for i in voters:
+        say = {
+            UNIFORM: 1,
+            DISTANCE: 1 / distances[i],
+            KERNEL: np.exp(-2 * (distances[i] / distances[voters[-1]]) ** 2),
+        }
+        votes[examples.codes[i]] += examples.weights[i] * say[vote]
+    row = cases_for(gallery, Ballot(vote, k), query)[0]
+    assert_same_cases(row, {code: {"support": share / sum(votes.values())} for code, share in votes.items()})
+    assert row["code"][0] == max(votes, key=votes.get)
+
+
+@given(seeds, st.sampled_from([16, 17, 50]))
+def test_holding_out_equals_a_gallery_without_the_example(seed, width):
+    rng = np.random.default_rng(seed)
+    gallery, examples = random_gallery(rng, 50, width)
+    first = examples.take(slice(1))
+    row = holdout.hear_held_out(gallery, Probes(first, first.ids), Ballot(), 0.0, holdout.Bursts()).cases[0]
+    assert_same_cases(row, naive_local_cases(examples.take(slice(1, None)), first.vectors[0], 32))
+
+
+def test_holding_out_takes_an_example_back_out_of_a_merged_point(rng):
+    _, examples = random_gallery(rng, 20, 24, n_classes=1)
+    first, rest = examples.take([0]), examples.take(np.arange(1, 20))
+    merged = rest.take(np.arange(19))
+    merged.vectors[0] = np.average(examples.vectors[:2], axis=0, weights=examples.weights[:2])
+    merged.weights[0] = examples.weights[:2].sum()
+    probes = Probes(first, merged.ids[:1])
+    case = holdout.hear_held_out(
+        Gallery(plain_view(24), merged), probes, Ballot(), 0.0, holdout.Bursts()
+    ).cases[0, 0]
+    expected = naive_local_cases(rest, first.vectors[0], 32)[0]
+    assert (case["centre"], case["nearest"]) == pytest.approx(
+        (expected["centre"], expected["nearest"]), rel=1e-4
+    )
+
+
+@given(seeds)
+def test_judge(seed):
+    rng = np.random.default_rng(seed)
+    gallery, _ = random_gallery(rng, 60, 5, n_classes=6)
+    scores = np.sort(rng.normal(size=30))
+    rule = Rule(rng.normal(size=N_TRAITS), rng.normal(size=N_SIGNS), scores, 0.01, 0.2, 7.0, threshold=0.0)
+    cases = cases_for(gallery, Ballot(), rng.normal(size=(1, 5)).astype("f4"))
+    verdict, row = judged(cases, rule).summary[0], cases[0][cases[0]["code"] >= 0]
+
+    rebuilt, nearest, second, centre, reach = (
+        np.log(row[f] + 0.01) for f in ("rebuilt", "nearest", "second", "centre", "reach")
+    )
+    size = row["size"].astype(float)
+    handicap = 0.6 * (np.log((1 + 1 / size) / (1 + 1 / 7)) / 2 + 0.2 * np.log(7 / size))
+    fair = rebuilt - handicap
+    traits = np.c_[fair, nearest - rebuilt, second - rebuilt, centre - fair, np.log(row["support"]), handicap]
+    chances = np.exp(traits @ rule.merit_weights)
+    best = chances.argmax()
+    rivals = -np.log(np.exp(-8 * np.r_[np.delete(fair, best), reach[0]]).sum()) / 8
+    novelty = np.r_[traits[best, :5], fair[best] - rivals, reach[0] - fair[best]] @ rule.novelty_weights
+
+    assert verdict["candidate"] == row["code"][best]
+    assert (verdict["probability"], verdict["novelty"]) == pytest.approx(
+        (chances[best] / chances.sum(), novelty)
+    )
+    assert verdict["p_value"] == (1 + np.sum(scores >= novelty)) / 31
+    assert verdict["status"] == (novelty > 0)
+
+
+@given(seeds, widths, st.booleans(), st.booleans())
+def test_projection(seed, width, has_knee, levelled):
+    rng = np.random.default_rng(seed)
+    rows, centre = rng.normal(size=(4, width)), rng.normal(size=width)
+    knee, scale = rng.uniform(0.1, 2, width) * has_knee, rng.uniform(0.1, 2, width)
+    axes = np.ascontiguousarray(0.8 * np.linalg.qr(rng.normal(size=(width, 2)))[0].T, "f4")
+    expected = (rows - centre) / np.sqrt(1 + np.abs(rows - centre) * knee) * scale
+    expected -= expected @ axes.T @ axes
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True) ** (0.75 * levelled)
+    points = TunedView("", np.array([centre, knee, scale]), axes, levelled).project(rows)
+    np.testing.assert_allclose(points, expected, rtol=1e-3, atol=1e-5)
+
+
+@given(seeds, st.integers(1, 30), widths)
+def test_angles(seed, size, width):
+    rng = np.random.default_rng(seed)
+    gallery, examples = random_gallery(rng, size, width)
+    query = rng.normal(size=(1, width)).astype("f4")
+    slots = gallery.index.nearest_many(query, 32)[0]
+    units = [
+        rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (examples.vectors[slots[0, :8]], query)
+    ]
+    expected = np.sqrt(np.mean(np.sum((units[0] - units[1]) ** 2, axis=1)))
+    assert holdout.angles_to_nearest(gallery, query, slots)[0] == pytest.approx(expected, abs=1e-5)
+
+
+@given(seeds)
+def test_class_totals_follow_every_change(seed):
+    rng = np.random.default_rng(seed)
+    gallery, _ = random_gallery(rng, 10, 3)
+    for id in range(10, 60):
+        vector = rng.normal(size=3).astype("f4")
+        gallery.add(id, vector, vector, int(rng.integers(5)), rng.uniform(0.5, 2))
+        gallery.recode(int(rng.integers(len(gallery))), int(rng.integers(6)))
+        if rng.random() < 0.7:
+            gallery.remove(int(rng.choice(gallery.column("ids"))))
+    stored = gallery.examples(slice(None))
+    members = stored.codes == np.arange(len(gallery.sizes))[:, None]
+    assert gallery.sizes.tolist() == members.sum(axis=1).tolist()
+    np.testing.assert_allclose(gallery.masses, members @ stored.weights.astype(float), atol=1e-9)
+    np.testing.assert_allclose(
+        gallery.sums, members * stored.weights.astype(float) @ stored.vectors, atol=1e-9
+    )

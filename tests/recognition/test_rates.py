@@ -1,0 +1,109 @@
+"""Thresholds are rates, and the rates hold."""
+
+import numpy as np
+import pytest
+
+from openknn import Recognizer
+from tests.recognition.data import World, accuracy, named_rightly, rejected, trained
+
+
+@pytest.fixture
+def world():
+    """Classes that overlap enough for both kinds of error."""
+    return World(n_classes=120, width=24, spread=0.9)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.05, 0.2])
+def test_false_reject(world, rate):
+    model = trained(*world.draw(2000, range(30)), false_reject=rate)
+    assert rejected(model, world.draw(4000, range(30))[0]) == pytest.approx(rate, rel=0.3, abs=0.006)
+    assert model.rates.false_reject == pytest.approx(rate, abs=0.002)
+    assert model.rates.calibrated
+
+
+def test_false_accept(world):
+    model = trained(*world.draw(2500, range(50)), false_accept=0.05)
+    assert 0.025 < 1 - rejected(model, world.draw(4000, range(50, 120))[0]) < 0.075
+
+
+def test_by_default_the_rates_are_balanced_and_false_accepts_are_capped():
+    easy = trained(*World(40, spread=0.7).draw(2000)).rates
+    assert 0.005 < easy.false_reject == pytest.approx(easy.false_accept, abs=0.005)
+    hard = trained(*World(40, spread=1.3).draw(2000)).rates
+    assert hard.false_accept == pytest.approx(0.1, abs=0.005)
+    assert hard.false_reject > 0.3
+
+
+def test_p_values_of_known_points_are_uniform(world):
+    model = trained(*world.draw(2000, range(30)))
+    p_values = model.recognize_many(world.draw(3000, range(30))[0]).p_value
+    np.testing.assert_allclose(np.quantile(p_values, [0.1, 0.3, 0.7]), [0.1, 0.3, 0.7], atol=0.05)
+
+
+@pytest.mark.parametrize("spread", [1.0, 1.6])
+def test_probabilities_are_calibrated(spread):
+    world = World(40, spread=spread)
+    model, (T, t) = trained(*world.draw(3000)), world.draw(5000)
+    verdicts = model.recognize_many(T)
+    bins = np.minimum(verdicts.probability * 10, 9).astype(int)
+    assert np.abs(np.bincount(bins, verdicts.probability - (verdicts.candidate == t))).sum() / len(t) < 0.04
+    assert sum(verdicts[0].probabilities.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["jitter", "shuffled", "video"])
+def test_bursts_of_near_copies_do_not_vouch_for_each_other(world, kind):
+    X, y = world.each(25, range(8))
+    noise = 0.06 * world.rng.normal(size=(len(X), 20, 24))
+    frames = (X[:, None] + (noise.cumsum(axis=1) if kind == "video" else noise)).reshape(-1, 24)
+    order = world.rng.permutation(len(frames)) if kind == "shuffled" else slice(None)
+    model = trained(frames[order], np.repeat(y, 20)[order], false_reject=0.05)
+    assert 0.01 < rejected(model, world.draw(2000, range(8))[0]) < 0.1
+
+
+def test_classes_that_arrive_one_after_another_and_then_leave(world):
+    model = Recognizer(false_reject=0.05)
+    for x, label in zip(*world.each(100, range(20)), strict=True):
+        model.learn(x, label)
+    assert 0.025 < rejected(model, world.draw(3000, range(20))[0]) < 0.075
+    for label in range(14):
+        model.forget(label)
+    assert 0.025 < rejected(model, world.draw(3000, range(14, 20))[0]) < 0.075
+
+
+@pytest.mark.parametrize(("people", "photos"), [(1, 5), (2, 2), (3, 5), (10, 1), (10, 5)])
+def test_a_tiny_gallery_works_and_says_that_it_is_not_calibrated(people, photos):
+    world = World(60, width=64, spread=0.4)
+    model = trained(*world.each(photos, range(people)))
+    assert named_rightly(model, *world.draw(300, range(people))) > 0.9
+    assert rejected(model, world.draw(300, range(people, 60))[0]) > 0.97
+    assert not model.recognize(world.centres[0]).calibrated
+
+
+def test_two_people_far_apart_do_not_let_in_a_third_between_them(rng):
+    labels = np.repeat([0, 1], 50)
+    model = trained(100 * labels[:, None] + rng.normal(size=(100, 16)), labels)
+    assert rejected(model, 4 + rng.normal(size=(100, 16))) == 1
+    assert rejected(model, rng.normal(size=(500, 16))) < 0.02
+
+
+def test_five_examples_stand_among_classes_of_five_hundred():
+    world = World(30, width=16, spread=0.7)
+    model = trained(*world.each(500, range(6)), false_reject=0.05)
+    for label in range(6, 10):
+        model.enroll(label, world.rows([label] * 5))
+    assert named_rightly(model, *world.draw(1000, range(6, 10))) > 0.75
+    assert named_rightly(model, *world.draw(1000, range(6))) > 0.92
+    assert rejected(model, world.draw(1000, range(10, 30))[0]) > 0.75
+
+
+def test_wrong_labels_do_little_harm_and_are_listed():
+    world = World(15, width=8, spread=0.5)
+    (X, y), test = world.draw(3000), world.draw(3000)
+    wrong = world.rng.random(3000) < 0.1
+    model = trained(X, np.where(wrong, (y + world.rng.integers(1, 15, 3000)) % 15, y))
+    assert accuracy(model, *test) > accuracy(trained(X, y), *test) - 0.02
+    suspects = model.suspects()
+    ids = [suspect.id for suspect in suspects]
+    assert wrong[ids].mean() > 0.8
+    assert wrong[ids].sum() > 0.9 * wrong.sum()
+    assert np.mean([suspect.likely == y[suspect.id] for suspect in suspects]) > 0.8
