@@ -10,7 +10,7 @@ from openknn.recognition import holdout, thresholds, weighting
 from openknn.recognition.decider import Hearing, Ruling, hear, rule_on
 from openknn.recognition.gallery import Gallery
 from openknn.recognition.holdout import Bursts
-from openknn.recognition.judge import HANDICAP, REBUILT, Rule, handicap
+from openknn.recognition.judge import HANDICAP, HANDICAP_SHARE, MARGIN, REBUILT, SMALLNESS, Rule, handicap
 from openknn.recognition.options import Options
 from openknn.recognition.sample import Probes
 from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE
@@ -18,6 +18,7 @@ from openknn.recognition.vote import LOCAL, Ballot
 from openknn.search.space import Space
 
 _FEWEST_TO_FIT = 60  # held-out examples; below this the usual weights are the safer bet
+_FEW, _STRANGERS_NEAR = 5, 0.25
 _LONE_CLASS_OOD = 50  # in distances to its centre: one class says nothing of where others may lie
 
 
@@ -90,7 +91,7 @@ def fit_rule(trial: Trial, gallery: Gallery, ballot: Ballot, options: Options) -
     # Holding out leaves a class smaller than a new point finds it, and the handicap makes up only a share
     # of that. Counting the loss a second time makes up the rest, which matters for classes of a few examples.
     sizes = np.maximum(gallery.sizes[known["code"].clip(0)], 1)
-    known["size"] *= np.where(known["code"] == codes[:, None], known["size"] / sizes, 1).clip(0.65, 1)
+    known["size"] *= np.where(known["code"] == codes[:, None], known["size"] / sizes, 1).clip(0.6, 1) ** 1.2
     if len(known) >= _FEWEST_TO_FIT:
         traits = judged(known, rule).traits
         traits[:, :, HANDICAP] = handicap.py_func(sizes, rule)  # its smaller size gives the true class away
@@ -123,8 +124,25 @@ def _with_novelty(
         caution = 0.3 / n_classes + 1 / len(right) + 3 / rule.usual_size**2
         weights = weighting.novelty_weights(right, judged(hidden, rule).signs, caution)
         rule = rule._replace(novelty_weights=weights)
+    if len(hidden):
+        weights = rule.novelty_weights.copy()
+        weights[SMALLNESS] = -_leniency(rule, known, hidden) * (weights[REBUILT] + weights[MARGIN])
+        rule = rule._replace(novelty_weights=weights)
     usual_novelty = _median(ruling.signs @ rule.novelty_weights)
     return rule._replace(usual_rebuilt=_median(ruling.signs[:, REBUILT]), usual_novelty=usual_novelty)
+
+
+def _leniency(rule: Rule, known: np.ndarray, hidden: np.ndarray) -> float:
+    """How much more than its handicap a small class may be granted before strangers come in, in handicaps.
+
+    A few examples show little but their class's centre. The whole handicap admits the class out to where
+    known points lie from their centres, and that is safe as far as strangers lie farther out.
+    """
+    known_far = np.sort(known["centre"][:, 0])[int(0.95 * len(known))]
+    hidden_near = np.sort(hidden["centre"][:, 0])[int(_STRANGERS_NEAR * len(hidden))]
+    overlap = math.log((known_far + rule.grain) / (hidden_near + rule.grain))
+    whole = max(handicap.py_func(min(_FEW, rule.usual_size / 2), rule) / HANDICAP_SHARE, 1e-9)
+    return float(np.clip(1 - overlap / whole, 0.6, 1)) / HANDICAP_SHARE - 1
 
 
 def _with_thresholds(rule: Rule, known: np.ndarray, hidden: np.ndarray, options: Options) -> Rule:

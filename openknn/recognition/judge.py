@@ -11,12 +11,13 @@ from openknn.recognition.verdict import KNOWN, NONE, NOVEL, OOD
 # A class's merit is a weighted sum of its traits, and a verdict's novelty one of the best class's signs.
 # Both begin with logs of: the rebuilt distance, less the handicap; the nearest, the second and the centre
 # distance over that; and the support. Traits end with the handicap. Signs end with the margin (the rebuilt
-# distance over that of the other classes) and the reach over the rebuilt distance.
-N_TRAITS, N_SIGNS = 6, 7
+# distance over that of the other classes), the reach over the rebuilt distance, and the handicap if large.
+N_TRAITS, N_SIGNS = 6, 8
 REBUILT, NEAREST, SECOND, CENTRE, SUPPORT, HANDICAP = range(N_TRAITS)
-MARGIN, REACH = 5, 6
+MARGIN, REACH, SMALLNESS = 5, 6, 7
 
-_HANDICAP_SHARE = 0.6  # all of it would let strangers into small classes
+HANDICAP_SHARE = 0.5  # all of it would let strangers into small classes, unless classes lie well apart
+_SLIGHT_HANDICAP = 0.05
 _RIVAL_SHARPNESS = 8.0  # several close rivals count for a little more than one
 _DIRECTION_NEIGHBOURS = 8
 _TOO_CLOSE = 0.5  # of the best class's probability
@@ -55,7 +56,7 @@ class Rule(NamedTuple):
 def handicap(size: float, rule: Rule) -> float:
     """A share of what a class's size adds to the log of its rebuilt distance."""
     noisy_mean = (1 + 1 / size) / (1 + 1 / rule.usual_size)
-    return (np.log(noisy_mean) / 2 + rule.slope * np.log(rule.usual_size / size)) * _HANDICAP_SHARE
+    return (np.log(noisy_mean) / 2 + rule.slope * np.log(rule.usual_size / size)) * HANDICAP_SHARE
 
 
 @kernel(allocates=False)
@@ -145,6 +146,7 @@ def _novelty(rule: Rule, cases: np.ndarray, traits: np.ndarray, best: int, signs
     for t in range(MARGIN):
         signs[t] = traits[best, t]
     signs[REACH] = np.log(cases[best].reach + rule.grain) - signs[REBUILT]
+    signs[SMALLNESS] = max(traits[best, HANDICAP] - _SLIGHT_HANDICAP, 0.0)
     closest = signs[REACH]  # a class that has no voter is at least this far
     for c in range(len(cases)):
         if c != best and cases[c].code != NONE:

@@ -48,7 +48,8 @@ class Features:
         yield self.plain()
         if not self._varies.any():
             return
-        if self._lengths.std() > 0.05 * self._lengths.mean():
+        # Zero means something for amounts, such as ink or counts. Elsewhere only the mean is an origin.
+        if self._vectors.min() >= 0 and self._lengths.std() > 0.05 * self._lengths.mean():
             yield _view("unit length", np.zeros_like(self._mean), levelled=True)
         if len(self._mean) >= 32:
             yield self.centred()

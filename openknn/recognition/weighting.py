@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from openknn.recognition.judge import N_TRAITS
+from openknn.recognition.judge import N_TRAITS, SMALLNESS
 
 # In the order of the traits and signs in `judge`.
 USUAL_MERIT = np.array([-1.0, 0, 0, 0, 0.02, 0])
 SUPPORT_ALONE = np.array([0.0, 0, 0, 0, 1, 0])  # makes each probability a share of the votes
-USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0, 0.4, 0])
+USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0, 0.4, 0, 0])
 USUAL_SHARPNESS = 12.0
 
 _MERIT_FREEDOM = np.array([0.0, 0.25, 0.3, 0.15, 0.1, 0.3])
@@ -60,6 +60,7 @@ def novelty_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np
     leads = np.zeros((_PAIRS, 2, both.shape[1]))
     leads[:, 1] = hidden[turns % len(hidden)] - known[(turns * 7 + turns // len(hidden)) % len(known)]
     usual = 2 * USUAL_NOVELTY / usual_spread
+    leads[:, :, SMALLNESS] = 0  # the few small classes of a sample cannot speak for the next one
     covariance = np.outer(usual, usual) * 4 + np.diag(1 / (_PAIRS * caution * spreads**2))
     weights = _most_likely(leads, np.ones((_PAIRS, 2), bool), usual, np.linalg.inv(covariance))
     if weights[0] <= 0:  # whatever the hidden classes say, farther must be stranger
@@ -78,20 +79,24 @@ def _most_likely(
     n_rows, n_options, n_features = leads.shape
     # Options come first, so that numpy sums over them along whole rows.
     flat, absent = leads.transpose(2, 1, 0).reshape(n_features, -1), ~present.T
-    weights = usual / 4  # Newton's steps overshoot from a start that is too sure
+    weights, step, height = usual / 4, 0 * usual, -np.inf  # from a start that is too sure, steps overshoot
     for _ in range(_STEPS):
-        logits = -(weights @ flat).reshape(n_options, n_rows)
+        tried = weights + step
+        logits = -(tried @ flat).reshape(n_options, n_rows)
         logits[absent] = -np.inf
         most = logits.max(axis=0)
         chances = np.exp(logits - most)
-        totals = chances.sum(axis=0)
+        totals, pull = chances.sum(axis=0), precision @ (tried - usual)
         right = np.exp(-np.minimum(most, 100)) / totals
-        trust = right / (right + fluke)
+        reached = np.log(right + fluke).sum() - pull @ (tried - usual) / 2
+        if not reached > height:
+            step /= 3
+            continue
+        weights, height, trust = tried, reached, right / (right + fluke)
         weighted = flat * (chances * (trust / totals)).ravel()
         expected = weighted.reshape(n_features, n_options, n_rows).sum(axis=1)
-        gradient = expected.sum(axis=1) - precision @ (weights - usual)
+        gradient = expected.sum(axis=1) - pull
         step = np.linalg.solve(weighted @ flat.T - expected / trust @ expected.T + precision, gradient)
-        weights = weights + step
         if step @ gradient < 0.5:
             break
-    return weights if np.isfinite(weights).all() else usual
+    return weights

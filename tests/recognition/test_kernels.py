@@ -137,19 +137,20 @@ def test_judge(seed):
         np.log(row[f] + 0.01) for f in ("rebuilt", "nearest", "second", "centre", "reach")
     )
     size = row["size"].astype(float)
-    handicap = 0.6 * (np.log((1 + 1 / size) / (1 + 1 / 7)) / 2 + 0.2 * np.log(7 / size))
+    handicap = 0.5 * (np.log((1 + 1 / size) / (1 + 1 / 7)) / 2 + 0.2 * np.log(7 / size))
     fair = rebuilt - handicap
     traits = np.c_[fair, nearest - rebuilt, second - rebuilt, centre - fair, np.log(row["support"]), handicap]
     chances = np.exp(traits @ rule.merit_weights)
     best = chances.argmax()
     rivals = -np.log(np.exp(-8 * np.r_[np.delete(fair, best), reach[0]]).sum()) / 8
-    novelty = np.r_[traits[best, :5], fair[best] - rivals, reach[0] - fair[best]] @ rule.novelty_weights
+    last_signs = fair[best] - rivals, reach[0] - fair[best], max(handicap[best] - 0.05, 0)
+    novelty = np.r_[traits[best, :5], last_signs] @ rule.novelty_weights
 
     assert verdict["candidate"] == row["code"][best]
     assert (verdict["probability"], verdict["novelty"]) == pytest.approx(
         (chances[best] / chances.sum(), novelty)
     )
-    assert verdict["p_value"] == (1 + np.sum(scores >= novelty)) / 31
+    assert verdict["p_value"] == pytest.approx((1 + np.sum(scores >= novelty)) / 31)
     assert verdict["status"] == (novelty > 0)
 
 

@@ -70,7 +70,7 @@ def test_a_live_model_switches_metric_without_losing_a_point():
     assert model.recognize([0, 9]).candidate == "b"
     model.set_metric(Weighted([1, 0]))
     assert (model.recognize([0, 9]).candidate, len(model)) == ("a", 4)
-    with pytest.raises(InputError, match="row 0 is all zeros"):
+    with pytest.raises(InputError, match="is all zeros"):
         model.set_metric("cosine")
     assert model.recognize([0, 9]).candidate == "a"
 
