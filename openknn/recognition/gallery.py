@@ -157,15 +157,15 @@ class Gallery:
             column[start : len(self)] = getattr(examples, name)
         _count_range(self.arrays, start, len(self))
 
-    def remove(self, id: int) -> None:
-        slot = self.find(id)
-        _assign_directly()(self.arrays, slot, _NO_CLASS, 0.0)
-        self._arrays = None
-        self.index.remove(id)
-
     def remove_many(self, ids: np.ndarray) -> None:
-        for id in ids.tolist():
-            self.remove(id)
+        """Remove points that are all here."""
+        _uncount(self.arrays, self.index.slots_of(ids))
+        self._arrays = None
+        self.index.remove_many(ids)
+
+    def confirm(self, slot: int) -> None:
+        """Note that the user has given a point its label."""
+        self.column("sources")[slot] = TAUGHT
 
     def recode(self, slot: int, code: int) -> None:
         """Move a point to another class."""
@@ -220,6 +220,12 @@ def _count(gallery: Arrays, slot: int, sign: int) -> None:
 def _count_range(gallery: Arrays, start: int, stop: int) -> None:
     for slot in range(start, stop):
         _count(gallery, slot, np.int64(1))
+
+
+@kernel(allocates=False)
+def _uncount(gallery: Arrays, slots: np.ndarray) -> None:
+    for slot in slots:
+        _count(gallery, slot, np.int64(-1))
 
 
 @kernel(allocates=False)

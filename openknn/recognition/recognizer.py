@@ -2,23 +2,26 @@
 
 import os
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 
 from openknn import archive
-from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError
-from openknn.labels import Codebook, Label, as_label, as_labels
+from openknn.inputs.intake import Intake
+from openknn.labels import Label, as_label, as_labels
 from openknn.recognition import review
 from openknn.recognition.calibration import Rates
 from openknn.recognition.decider import Decider
-from openknn.recognition.gallery import Examples, Gallery, denial
+from openknn.recognition.events import Event
+from openknn.recognition.gallery import Examples, denial
+from openknn.recognition.model import Model
 from openknn.recognition.options import Options
+from openknn.recognition.pruning.pruner import Pruning, prune
 from openknn.recognition.review import Enrolment, Suspect
 from openknn.recognition.tuning import Tuning
-from openknn.recognition.upkeep import Upkeep, blank_decider
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
 from openknn.recognition.weights import as_weight, as_weights
 
@@ -52,6 +55,9 @@ class Recognizer:
         Make a class of each group of novel points, without waiting for `name`.
     drift : bool
         Let fresh examples displace the old ones that they contradict.
+    encoder : str or function
+        Lets every call take items in place of vectors: the name of a text embedding model, or a
+        function from one item to its vector.
     seed : int
         The same seed and the same calls give the same model.
 
@@ -80,13 +86,11 @@ class Recognizer:
         recall: float = 1.0,
         auto_enroll: bool = False,
         drift: bool = False,
+        encoder: Any = None,
         seed: int = 0,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Options.__struct_fields__}
-        self._upkeep = Upkeep(Options.checked(**given))
-        self._codebook = Codebook()
-        self._decider: Any = None  # a Decider, once the width is known
-        self._next_id = 0
+        self._model = Model(Options.checked(**given), Intake(encoder))
         self._lock = threading.RLock()
 
     # Learning
@@ -97,30 +101,31 @@ class Recognizer:
         A weight of 2 gives the example twice the say of its neighbours.
         """
         with self._lock:
-            decider, vector = self._admit(x)
-            point, weight = decider.gallery.view.project(vector[None])[0], as_weight(weight)
-            decider.gallery.add(self._next_id, vector, point, self._codebook.encode(label), weight)
-            self._next_id += 1
-            self._changed(decider, 1)
-            return self._next_id - 1
+            model = self._model
+            (decider, vector), id = model.admit(x), model.next_id
+            model.add(decider, id, vector, label, as_weight(weight))
+            model.next_id += 1
+            if model.events.waiting:
+                model.events.deliver()
+            return id
 
     def learn_many(self, X: Any, y: Any, weights: Any = None) -> np.ndarray:
         """Store an example for each row and return their ids. If any row is refused, none is stored."""
-        with self._lock:
-            decider, vectors = self._admit_many(X)
+        with self._changing() as model:
+            decider, vectors = model.admit_many(X)
             return self._teach(decider, vectors, as_labels(y, len(vectors)), weights).ids
 
     def enroll(self, label: Label, X: Any) -> Enrolment:
         """Store a few examples of one class, new or not. Report look-alike classes and odd examples."""
-        with self._lock:
-            label, (decider, vectors) = as_label(label), self._admit_many(X)
+        with self._changing() as model:
+            label, (decider, vectors) = as_label(label), model.admit_many(X)
             if not len(vectors):
                 raise InputError(f"got no examples of {label!r}; give at least one")
-            code = self._codebook.codes.get(label, NONE)
-            lookalikes = review.lookalikes(decider, vectors, code, self._codebook.labels)
+            code = model.codebook.codes.get(label, NONE)
+            lookalikes = review.lookalikes(decider, vectors, code, model.codebook.labels)
             examples = self._teach(decider, vectors, [label] * len(vectors), None)
             return Enrolment(
-                label, examples.ids.tolist(), lookalikes, review.odd_rows(self._decider, examples)
+                label, examples.ids.tolist(), lookalikes, review.odd_rows(model.decider, examples)
             )
 
     def deny(self, x: Any, label: Label) -> int:
@@ -128,21 +133,21 @@ class Recognizer:
 
         Returns an id, by which `remove` takes the denial back.
         """
-        with self._lock:
-            code, (decider, vector) = self._codebook.find(label), self._admit(x)
+        with self._changing() as model:
+            code, (decider, vector) = model.codebook.find(label), model.admit(x)
             point = decider.gallery.view.project(vector[None])[0]
-            decider.gallery.add(self._next_id, vector, point, denial(code), 1.0)
-            self._next_id += 1
-            return self._next_id - 1
+            decider.gallery.add(model.next_id, vector, point, denial(code), 1.0)
+            model.next_id += 1
+            return model.next_id - 1
 
     # Asking
 
     def recognize(self, x: Any) -> Verdict:
         """The verdict on one point. Changes nothing."""
         with self._lock:
-            decider, vector = self._admit(x)
+            decider, vector = self._model.admit(x)
             summary, evidence = decider.one(vector)
-            return Verdict(summary[0], evidence[0], self._codebook.labels)
+            return Verdict(summary[0], evidence[0], self._model.codebook.labels)
 
     def recognize_many(self, X: Any, distinct: bool = False) -> Verdicts:
         """The verdict on each row, computed on all cores.
@@ -151,120 +156,143 @@ class Recognizer:
         then goes to the row that fits it best, and the others are judged without it.
         """
         with self._lock:
-            decider, vectors = self._admit_many(X)
+            (decider, vectors), labels = self._model.admit_many(X), self._model.codebook.labels
             if not len(vectors):
-                return Verdicts(np.zeros(0, SUMMARY), np.zeros((0, 0), EVIDENCE), self._codebook.labels)
-            return Verdicts(*decider.many(vectors, bool(distinct)), self._codebook.labels)
+                return Verdicts(np.zeros(0, SUMMARY), np.zeros((0, 0), EVIDENCE), labels)
+            return Verdicts(*decider.many(vectors, bool(distinct)), labels)
 
     def observe(self, x: Any) -> Verdict:
         """The verdict on an unlabelled point of the stream, which gets an id."""
         with self._lock:
             verdict = self.recognize(x)
-            verdict.summary["id"] = self._next_id
-            self._next_id += 1
+            verdict.summary["id"] = self._model.next_id
+            self._model.next_id += 1
             return verdict
 
     def observe_many(self, X: Any) -> Verdicts:
         """`observe` for each row, in order."""
         with self._lock:
             verdicts = self.recognize_many(X)
-            verdicts.summary["id"] = self._next_id + np.arange(len(verdicts))
-            self._next_id += len(verdicts)
+            verdicts.summary["id"] = self._model.next_id + np.arange(len(verdicts))
+            self._model.next_id += len(verdicts)
             return verdicts
 
     def suspects(self) -> list[Suspect]:
         """The examples whose labels are likely wrong, surest first."""
         with self._lock:
-            return review.suspects(self._decider, self._codebook.labels) if len(self) else []
+            return review.suspects(self._model.decider, self._model.codebook.labels) if len(self) else []
 
     @property
     def classes(self) -> dict[Label, int]:
         """Each label, with its number of stored points."""
         with self._lock:
-            codes = sorted(self._codebook.codes.values())
-            return {self._codebook.labels[code]: int(self._decider.gallery.sizes[code]) for code in codes}  # type: ignore[misc]
+            model = self._model
+            codes = sorted((code, label) for label, code in model.codebook.codes.items())
+            return {label: int(model.gallery.sizes[code]) for code, label in codes}
 
     @property
     def rates(self) -> Rates:
         """The estimated false rejections and false accepts at the present threshold."""
-        return self._upkeep.rates
+        return self._model.upkeep.rates
 
     @property
     def options(self) -> dict[str, Any]:
         """The options that were given."""
-        return self._upkeep.options.given
+        return self._model.options.given | ({} if self.encoder is None else {"encoder": self.encoder})
+
+    @property
+    def encoder(self) -> Any:
+        """What turns items into vectors. A file cannot hold a function, so set it again after `load`."""
+        return self._model.intake.encoder
+
+    @encoder.setter
+    def encoder(self, encoder: Any) -> None:
+        with self._lock:
+            self._model.intake = Intake(encoder, self._model.intake.columns)
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The first stored point's column names. Later frames and dicts are matched to them."""
+        with self._lock:
+            return list(self._model.intake.columns) if self.width and self._model.intake.columns else None
 
     @property
     def width(self) -> int | None:
         """How many values a vector has. None until one is stored."""
-        return self._decider and self._decider.gallery.width
+        return self._model.width
 
     def __len__(self) -> int:
         with self._lock:
-            return int(self._decider.gallery.sizes.sum()) if self._decider else 0
+            return self._model.size
 
     def __repr__(self) -> str:
-        return f"<Recognizer: {len(self):,} points in {len(self._codebook.codes):,} classes>"
+        return f"<Recognizer: {len(self):,} points in {len(self._model.codebook.codes):,} classes>"
 
     # Correcting
 
     def remove(self, id: int) -> None:
         """Delete an example or a denial. A class goes with its last example."""
-        with self._lock:
-            gallery = self._gallery()
-            code = gallery.column("codes")[gallery.find(id)]
-            gallery.remove(id)
-            self._point_left(code)
+        with self._changing() as model:
+            model.remove(np.array([model.find(id)]))
 
     def relabel(self, id: int, label: Label) -> None:
         """Move an example to another class, new or not."""
-        with self._lock:
-            gallery = self._gallery()
-            slot = gallery.find(id)
-            code = gallery.column("codes")[slot]
-            gallery.recode(slot, self._codebook.encode(label))
-            self._point_left(code)
+        with self._changing() as model:
+            model.relabel(model.find(id), label)
 
     def rename(self, old: Label, new: Label) -> None:
         """Give a class another label. If a class has that label already, the two are merged."""
-        with self._lock:
-            code, new = self._codebook.find(old), as_label(new)
-            others = self._codebook.replaced(code, None)
-            others.check([new])
-            if new not in others.codes:
-                self._codebook = self._codebook.replaced(code, new)
-                return
-            gallery = self._gallery()
-            for before, after in (code, others.codes[new]), (denial(code), denial(others.codes[new])):
-                for slot in gallery.slots_of_class(before).tolist():
-                    gallery.recode(slot, after)
-            self._codebook, self._decider = others, self._upkeep.calibrate(self._decider)
+        with self._changing() as model:
+            model.rename(old, new)
 
     def forget(self, label: Label) -> int:
         """Delete a class, and all that was measured on it. Return how many points it had."""
-        with self._lock:
-            code, gallery = self._codebook.find(label), self._gallery()
-            size = int(gallery.sizes[code])
-            self._drop_class(code)
+        with self._changing() as model:
+            code = model.codebook.find(label)
+            size = int(model.gallery.sizes[code])
+            model.drop_classes([code])
             return size
+
+    def prune(self, keep: float | None = None, rule: str = "merge") -> Pruning:
+        """Make the model smaller. Report what went, and how the verdicts on held-out examples changed.
+
+        Parameters
+        ----------
+        keep : float or int, optional
+            The share of the points to keep or, above 1, their number. Each class keeps one at least.
+            Without it, pruning stops before 1% of the verdicts change.
+        rule : {"merge", "hart", "wilson"}
+            Merge near points of a class into weighted prototypes, which cannot be taken apart again. Or
+            drop points by Hart's condensing, or by Wilson's editing.
+        """
+        with self._changing() as model:
+            return prune(model, keep, rule)
 
     def tune(self) -> Tuning:
         """Choose again all that the options leave open, trying every vote and K. Return what was tried."""
-        with self._lock:
-            self._decider, report = (
-                self._upkeep.tune(self._decider, thorough=True) if len(self) else (self._decider, None)
-            )
+        with self._changing() as model:
+            report = None
+            if model.size:
+                model.decider, report = model.upkeep.tune(model.decider, thorough=True)
             if report is None:
                 raise InputError("there are no labelled examples to tune on; call `learn` or `enroll` first")
             return report
 
     def set_metric(self, metric: Any) -> None:
         """Switch to another metric, keeping every point. None leaves the choice to the data again."""
+        with self._changing() as model:
+            model.set_metric(metric)
+
+    def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+        """Call `callback` with each event, and return the function that stops that.
+
+        It is called at the end of the call that caused the event, and may use the model. If it raises,
+        the error is logged. Subscriptions are not saved.
+        """
+        if not callable(callback):
+            raise InputError(f"subscribe takes a function of one event; got {callback!r}")
         with self._lock:
-            options = Options.checked(**msgspec.structs.asdict(self._upkeep.options) | {"metric": metric})
-            upkeep = self._upkeep.with_options(options)
-            self._decider = self._decider and upkeep.tune(self._decider)[0]
-            self._upkeep = upkeep
+            return self._model.events.add(callback)
 
     # Saving
 
@@ -277,7 +305,7 @@ class Recognizer:
         return cls.from_state(archive.read(path, "recognizer"))
 
     @classmethod
-    def open(cls, folder: str | os.PathLike, **options: Any) -> "Recognizer":
+    def open(cls, folder: str | os.PathLike, **options: Any) -> Any:
         """A model that lives in a folder: each change is on disk before its call returns."""
         from openknn.service.durable import open_recognizer  # the one import that points up
 
@@ -286,13 +314,7 @@ class Recognizer:
     def state(self) -> archive.State:
         """The whole model as builtins and arrays, which later calls leave untouched."""
         with self._lock:
-            return {
-                "options": self._upkeep.options.state(),
-                "labels": list(self._codebook.labels),
-                "next_id": self._next_id,
-                "decider": self._decider and self._decider.state(),
-                "upkeep": self._upkeep.state(),
-            }
+            return self._model.state()
 
     @classmethod
     def from_state(cls, state: archive.State) -> Self:
@@ -301,60 +323,22 @@ class Recognizer:
         return model
 
     def __getstate__(self) -> archive.State:
-        return self.state()
+        return self.state() | {"encoder": self.encoder}  # unlike a file, a pickle can hold a function
 
     @archive.restoring()
     def __setstate__(self, state: archive.State) -> None:
-        options = Options.from_state(state["options"])
-        self._codebook = Codebook(None if label is None else as_label(label) for label in state["labels"])
-        self._decider = state["decider"] and Decider.from_state(
-            state["decider"], options, len(state["labels"])
-        )
-        self._upkeep = Upkeep.from_state(state["upkeep"], options)
-        self._next_id = int(state["next_id"])
-        self._lock = threading.RLock()
-        if sorted(self._codebook.codes.values()) != np.flatnonzero(self._gallery().sizes).tolist():
-            raise ValueError("its labels and its classes disagree")
+        self._model, self._lock = Model.from_state(state), threading.RLock()
 
-    def _admit(self, x: Any) -> tuple[Decider, np.ndarray]:
-        """Check a vector. Before the first one is stored, the decider is a blank that suits it."""
-        if decider := self._decider:
-            return decider, as_vector(x, decider.gallery.width).astype(decider.gallery.dtype, copy=False)
-        vector = as_vector(x, None)
-        return blank_decider(vector[None], self._upkeep.options), vector
-
-    def _admit_many(self, X: Any) -> tuple[Decider, np.ndarray]:
-        vectors = as_matrix(X, self.width)
-        decider = self._decider or (len(vectors) and blank_decider(vectors, self._upkeep.options))
-        return decider, vectors.astype(decider.gallery.dtype, copy=False) if decider else vectors
-
-    def _gallery(self) -> Gallery:
-        return (self._decider or blank_decider(np.ones((1, 1)), Options())).gallery
+    @contextmanager
+    def _changing(self) -> Iterator[Model]:
+        with self._lock:
+            yield self._model
+            self._model.events.deliver()
 
     def _teach(self, decider: Decider, vectors: np.ndarray, labels: list[Label], weights: Any) -> Examples:
-        ids, weights = self._next_id + np.arange(len(vectors)), as_weights(weights, len(vectors))
-        if not len(vectors):
-            return Examples.taught(ids, vectors, 0, 1)
-        points = decider.gallery.view.project(vectors)
-        self._codebook.check(labels)
-        examples = Examples.taught(ids, vectors, [self._codebook.encode(label) for label in labels], weights)
-        decider.gallery.add_many(examples, points)
-        self._next_id += len(ids)
-        self._changed(decider, len(ids))
+        model, count = self._model, len(vectors)
+        examples = Examples.taught(model.next_id + np.arange(count), vectors, 0, as_weights(weights, count))
+        if count:
+            model.add_many(decider, examples, labels)
+            model.next_id += count
         return examples
-
-    def _changed(self, decider: Decider, count: int) -> None:
-        self._decider = decider
-        self._decider = self._upkeep.after(decider, count, len(self._codebook.codes))
-
-    def _point_left(self, code: int) -> None:
-        if code >= 0 and not self._decider.gallery.sizes[code]:
-            self._drop_class(code)
-        else:
-            self._changed(self._decider, 1)
-
-    def _drop_class(self, code: int) -> None:
-        gallery = self._decider.gallery
-        gallery.remove_many(gallery.column("ids")[np.isin(gallery.column("codes"), (code, denial(code)))])
-        self._codebook = self._codebook.replaced(code, None)
-        self._decider = self._upkeep.tune(self._decider)[0]  # the view and the rule were measured on it too

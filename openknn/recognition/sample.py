@@ -26,6 +26,11 @@ class Probes(NamedTuple):
         examples = Examples(*map(np.concatenate, zip(self.examples, other.examples, strict=True)))
         return Probes(examples, np.concatenate([self.hosts, other.hosts]))
 
+    def rehosted(self, gallery: Gallery, hosts: np.ndarray) -> "Probes":
+        """The probes once the point in each of the gallery's slots has passed to the id in `hosts`."""
+        slots = gallery.index.slots_of(self.hosts)
+        return Probes(self.examples, np.where(slots >= 0, hosts[slots], slots))
+
 
 class Sample:
     """Each id has a fixed priority, and a sample is the examples with the lowest.
@@ -71,12 +76,15 @@ class Sample:
     def rehost(self, gallery: Gallery, hosts: np.ndarray) -> None:
         """Note, before it happens, that the point in each slot will pass to the id in `hosts`, or to NONE."""
         assert self.reserve is not None
-        slots = gallery.index.slots_of(self.reserve.hosts)
-        self.reserve = self.reserve._replace(hosts=np.where(slots >= 0, hosts[slots], slots))
-        self._stood_for = self._stood_for[hosts[gallery.index.slots_of(self._stood_for)] == self._stood_for]
+        self.reserve = self.reserve.rehosted(gallery, hosts)
+
+    def unmerged(self, gallery: Gallery) -> np.ndarray:
+        """The slots of the reserve's examples that are still stored as they came."""
+        slots = gallery.index.slots_of(() if self.reserve is None else self.reserve.examples.ids)
+        return slots[(slots >= 0) & (gallery.column("sources")[slots] == TAUGHT)]
 
     def discard(self, field: str, values: Any) -> None:
-        """Delete the reserve's examples that have one of these "ids", "codes" or "hosts"."""
+        """Delete the reserve's examples that have one of these "hosts" or "codes"."""
         if (reserve := self.reserve) is not None:
             column = reserve.hosts if field == "hosts" else getattr(reserve.examples, field)
             self.reserve = reserve.take(~np.isin(column, values))
@@ -94,13 +102,18 @@ class Sample:
         examples, hosts = self.reserve  # never written to, so they need no copy
         return {"examples": examples._asdict(), "hosts": hosts, "stood_for": self._stood_for}
 
-    def restore(self, state: archive.State, gallery: Gallery) -> None:
-        examples = Examples.from_state(state["examples"], len(gallery.sizes))
-        archive.checked(examples.vectors, gallery.dtype, None, gallery.width)
-        if (examples.codes < 0).any():
-            raise ValueError("its sample holds a denial")
-        self.reserve = Probes(examples, archive.checked(state["hosts"], "i8", len(examples.ids)))
-        self._stood_for = archive.checked(state["stood_for"], "i8", None)
+    def restore(self, state: archive.State | None) -> None:
+        if state is not None:
+            examples = Examples.from_state(state["examples"], 2**31)
+            self.reserve = Probes(examples, archive.checked(state["hosts"], "i8", len(examples.ids)))
+            self._stood_for = archive.checked(state["stood_for"], "i8", None)
+
+    def check(self, gallery: Gallery) -> None:
+        """Make sure that a restored reserve suits the gallery."""
+        if self.reserve is not None:
+            archive.checked(self.reserve.examples.vectors, gallery.dtype, None, gallery.width)
+            if not np.isin(self.reserve.examples.codes, np.flatnonzero(gallery.sizes)).all():
+                raise ValueError("its sample holds an example of no class")
 
     def _lowest(self, ids: np.ndarray, count: int) -> np.ndarray:
         priorities, rows = self.priority(ids), np.arange(len(ids))

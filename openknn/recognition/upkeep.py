@@ -17,7 +17,8 @@ from openknn.recognition.weighting import SUPPORT_ALONE, USUAL_NOVELTY
 
 # A validation uses at most 2,000 points, so beyond that only new classes or a large batch could sway it.
 _MILESTONES = (200, 2_000)
-_SAMPLE, _LARGEST_SAMPLE = 1_000, 20_000
+_SMALLEST_SAMPLE, _SAMPLE, _LARGEST_SAMPLE = 200, 1_000, 20_000
+_LARGE = 2_000  # from this size on, a gallery can double before its rates move by half a point
 _HIDDEN_SHARE = 0.5  # of the sample is also heard as strangers, unless the user set their rate
 
 # What one call may spend, for each `_ROWS_A_CALL` rows that it brought: some tens of milliseconds each.
@@ -25,6 +26,7 @@ _SEARCH_WORK = 1.5e10  # stored values that queries pass over
 _REBUILD_WORK = 8e6  # stored values taken into a new view
 _ROWS_A_CALL = 256
 _POINT_OVERHEAD = 64  # what a point costs beside its values, in values
+_QUERY_OVERHEAD = 3_000  # what a query costs beside its scan, in points
 
 
 class _Counts(msgspec.Struct):
@@ -61,7 +63,7 @@ class Upkeep:
         size, was = len(decider.gallery), counts.size_calibrated
         if (
             counts.changes < counts.due
-            and 0.7 * was < size < (1.5 if was > 64 else 1.2) * was
+            and 0.7 * was < size < (2 if was >= _LARGE else 1.5 if was > 64 else 1.2) * was
             and 0.8 * counts.classes_calibrated < n_classes < 1.25 * counts.classes_calibrated
             and 10 * changes < max(size, 11)
         ):
@@ -89,6 +91,10 @@ class Upkeep:
         self._trials = []
         return self._go_on_calibrating(decider, np.inf)
 
+    def set_sample_aside(self, gallery: Gallery, budget: int) -> None:
+        """Keep what later calibrations need from a gallery that is about to be pruned to `budget` points."""
+        self.sample.set_aside(gallery, self._sample_size(min(max(2 * budget, _SMALLEST_SAMPLE), _SAMPLE)))
+
     def _is_tuning_due(self, changes: int, n_classes: int) -> bool:
         counts = self._counts
         growth = counts.changes / max(counts.changes_tuned, 1)
@@ -106,7 +112,7 @@ class Upkeep:
         if not done:
             self._bursts = holdout.find_bursts(gallery, probes)
         n_hidden = total if options.false_accept else max(int(total * _HIDDEN_SHARE), _SAMPLE // 2)
-        stop = int(min(done + max(work / (2 * _size(gallery)), 4), total))
+        stop = int(min(done + max(work / (2 * _size(gallery, _QUERY_OVERHEAD)), 4), total))
         if stop > done:
             part, rest = probes.take(slice(done, stop)), max(n_hidden - done, 0)
             self._trials.append(
@@ -120,9 +126,8 @@ class Upkeep:
         return self._calibrated(decider, rule)
 
     def _draw(self, gallery: Gallery) -> Probes:
-        """The calibration sample. Examples that the view or a learned metric was fitted to would flatter it."""
-        rate = self.options.false_reject or self.options.false_accept or 1
-        count = int(np.clip(10 / rate, _SAMPLE, _LARGEST_SAMPLE))
+        """The calibration sample. Examples that the view or metric was fitted to would flatter it."""
+        count = self._sample_size(_SAMPLE)
         has_seen = getattr(self.options.metric, "has_seen", None)
         probes = self.sample.draw(gallery, count * (6 if has_seen else 1))  # a learner leaves a sixth unseen
         if has_seen or len(self._spent):
@@ -132,10 +137,15 @@ class Upkeep:
             probes = probes.take(slice(count) if used.all() else np.flatnonzero(~used)[:count])
         return probes
 
+    def _sample_size(self, least: int) -> int:
+        rate = self.options.false_reject or self.options.false_accept or 1
+        return int(np.clip(10 / rate, least, _LARGEST_SAMPLE))
+
     def _calibrated(self, decider: Decider, rule: Rule) -> Decider:
         counts, gallery = self._counts, decider.gallery
         # Under a cap the gallery stops growing, but it keeps changing.
-        counts.due = counts.changes + max(len(gallery), min(counts.changes, 10_000)) // 2
+        wait = max(len(gallery), min(counts.changes, 10_000))
+        counts.due = counts.changes + (wait if len(gallery) >= _LARGE else wait // 2)
         counts.size_calibrated, counts.classes_calibrated = len(gallery), gallery.n_classes
         return Decider(gallery, decider.ballot, rule)
 
@@ -143,6 +153,7 @@ class Upkeep:
         return {
             "counts": msgspec.to_builtins(self._counts),
             "rates": msgspec.to_builtins(self.rates),
+            "sample": self.sample.state(),
             "spent": self._spent,
             "trials": [trial._asdict() for trial in self._trials],
             "bursts": list(self._bursts),
@@ -155,6 +166,7 @@ class Upkeep:
             msgspec.convert(state["counts"], _Counts),
             msgspec.convert(state["rates"], Rates),
         )
+        upkeep.sample.restore(state["sample"])
         upkeep._spent = archive.checked(state["spent"], "i8", None)
         upkeep._bursts = holdout.Bursts(*(max(int(value), 0) for value in state["bursts"]))
         for trial in state["trials"]:
@@ -172,5 +184,5 @@ def blank_decider(vectors: np.ndarray, options: Options) -> Decider:
     return Decider(gallery, tuning.usual_ballot(options), rule)
 
 
-def _size(gallery: Gallery) -> int:
-    return max(len(gallery), 1) * (gallery.width + _POINT_OVERHEAD)
+def _size(gallery: Gallery, extra_points: int = 0) -> int:
+    return max(len(gallery) + extra_points, 1) * (gallery.width + _POINT_OVERHEAD)

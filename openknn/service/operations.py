@@ -203,6 +203,7 @@ PROPERTIES = [
     Operation("rates", READ, None),
     Operation("width", READ, Form(int | None)),
     Operation("options", READ, OPTIONS),
+    Operation("columns", READ, None),
     Operation("entities.threshold", READ, NUMBER),
     Operation("entities.weights", READ, None),
     Operation("entities.options", READ, OPTIONS),

@@ -94,7 +94,7 @@ def test_other_kinds_of_model_answer_as_local_ones_do(server, name):
 @whole_recognizer
 def test_the_table_has_every_public_member_with_its_parameters(kind):
     model, table = model_class(kind), {op.method: op for op in METHODS + PROPERTIES if op.kind == kind}
-    local_only = {"save", "load", "open", "state", "from_state", "subscribe"}
+    local_only = {"save", "load", "open", "state", "from_state", "subscribe", "encoder"}
     assert {name for name in dir(model) if name[0] != "_"} - local_only == table.keys() - {"__len__"}
     for name, operation in table.items():
         member = getattr(model, name)

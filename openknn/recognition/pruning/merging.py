@@ -1,66 +1,101 @@
 """Merge a class's near points into weighted prototypes."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
-from openknn.recognition.gallery import INFERRED, MERGED, Gallery
+from openknn.recognition.gallery import INFERRED, MERGED, Examples, Gallery
 from openknn.recognition.pruning.ward import MERGE, average, list_merges
 from openknn.recognition.sample import Sample
 from openknn.recognition.verdict import NONE
 
 _HEAVIEST = 1e30
 _FAIR_SHARE = 0.5  # of an equal part of the budget, below which no class is taken
+_PROBE_SAY = 0.01  # a sampled example that shaped its prototype would seem too close to it when held out
 
 
-def plan(gallery: Gallery, cares: np.ndarray, budget: int, block: int, share: float) -> np.ndarray:
+class Cut(NamedTuple):
+    """A way to make a gallery smaller."""
+
+    hosts: np.ndarray  # for each slot, the id of the point that will hold it, or NONE
+    gone: np.ndarray  # slots
+    prototypes: Examples
+
+    @classmethod
+    def dropping(cls, gallery: Gallery, slots: np.ndarray) -> "Cut":
+        hosts = gallery.column("ids").copy()
+        hosts[slots] = NONE
+        return cls(hosts, slots, gallery.examples(slots[:0]))
+
+    def apply(self, gallery: Gallery, sample: Sample) -> None:
+        points = gallery.view.project(self.prototypes.vectors) if len(self.prototypes.ids) else None
+        sample.rehost(gallery, self.hosts)
+        gallery.remove_many(gallery.column("ids")[self.gone])
+        if points is not None:
+            gallery.add_many(self.prototypes, points)
+
+
+def plan(gallery: Gallery, weights: np.ndarray, budget: int, block: int, share: float = 1.0) -> np.ndarray:
     """The merges that the gallery could make on its way to `budget` points, cheapest first.
 
-    Self-labelled points merge only with each other, so that they can still be taken back.
+    Self-labelled points merge only with each other, so that they can still be taken back. `block` and
+    `share` are those of `list_merges`.
     """
     codes = gallery.column("codes")
     kinds = 2 * codes + (gallery.column("sources") == INFERRED)
     rows = np.argsort(kinds, kind="stable")[np.count_nonzero(codes < 0) :]
     bounds = np.flatnonzero(np.diff(kinds[rows], prepend=NONE, append=NONE))
     merges = np.empty(len(rows), MERGE)
-    count = list_merges(
-        gallery.arrays.points, gallery.column("weights"), cares, rows, bounds, block, share, merges
-    )
+    count = list_merges(gallery.arrays.points, weights, rows, bounds, block, share, merges)
     merges = merges[np.argsort(merges["cost"][:count], kind="stable")]
+    spare = np.bincount(kinds[rows]) - max(int(_FAIR_SHARE * budget / (len(bounds) - 1)), 1)
     merged_kinds = kinds[merges["kept"]]
-    floor = max(int(_FAIR_SHARE * budget / (len(bounds) - 1)), 1)
-    return merges[_turns(merged_kinds) < np.bincount(kinds[rows])[merged_kinds] - floor]
+    return merges[_turns(merged_kinds) < spare[merged_kinds]]
 
 
-def merge(gallery: Gallery, merges: np.ndarray, sample: Sample | None) -> None:
-    """Carry out some merges. A prototype takes the id of its newest part."""
-    roots = np.arange(len(gallery))
+def merging(gallery: Gallery, merges: np.ndarray) -> Cut:
+    """The cut that makes the first merges of a plan. A prototype takes the id of its newest part."""
+    roots, hosts = np.arange(len(gallery)), gallery.column("ids").copy()
     roots[merges["absorbed"]] = merges["kept"]
-    slots = np.unique(np.concatenate([merges["kept"], merges["absorbed"]]))
+    slots = np.union1d(merges["kept"], merges["absorbed"])
     while ((above := roots[roots[slots]]) != roots[slots]).any():
         roots[slots] = above
-    slots = slots[np.argsort(-gallery.column("ids")[slots])]
+    slots = slots[np.argsort(-hosts[slots])]
     _, newest, into = np.unique(roots[slots], return_index=True, return_inverse=True)
     prototypes, weights = gallery.examples(slots[newest]), gallery.column("weights")[slots]
-    masses = np.bincount(into, weights)
-    means = np.zeros(prototypes.vectors.shape)
-    average(gallery.index.columns["vectors"], slots, weights / masses[into], into, means)
-    if gallery.view.distance in ("hamming", "jaccard"):  # a feature is present if most parts have it
-        means[:] = 0
-        average(gallery.column("vectors")[slots] != 0, np.arange(len(slots)), weights / masses[into], into, means)
-        means = means >= 0.5
-    has_direction = means.any(axis=1)
-    prototypes.vectors[has_direction] = means[has_direction]
+    masses, means = np.bincount(into, weights), np.zeros(prototypes.vectors.shape)
+    is_binary = gallery.view.distance in ("hamming", "jaccard")
+    average(gallery.index.columns["vectors"], slots, weights / masses[into], into, is_binary, means)
+    if is_binary:  # a feature is present if most of the parts have it
+        means = means.round()
+    has_direction = means.any(axis=1, keepdims=True)  # the cosine metric would refuse a zero
+    np.copyto(prototypes.vectors, means, where=has_direction if gallery.view.name == "cosine" else True)
     prototypes.weights[:] = np.minimum(masses, _HEAVIEST)
     prototypes.sources[prototypes.sources != INFERRED] = MERGED
-    points, hosts = gallery.view.project(prototypes.vectors), gallery.column("ids").copy()
-    parts, hosts[slots] = hosts[slots], prototypes.ids[into]
-    if sample:
-        sample.rehost(gallery, hosts)
-    gallery.remove_many(parts)
-    gallery.add_many(prototypes, points)
+    hosts[slots] = prototypes.ids[into]
+    return Cut(hosts, slots, prototypes)
+
+
+def cuts_down_to(gallery: Gallery, sample: Sample, budget: int, block: int) -> Iterator[Cut]:
+    """Cuts that end at `budget` points, or at one a class. Each must be applied before the next is made."""
+    while (excess := int(gallery.sizes.sum()) - max(budget, gallery.n_classes)) > 0:
+        share = min(3 * excess / len(gallery), 1)  # dense blocks give up more than the average
+        weights = gallery.column("weights").copy()
+        weights[sample.unmerged(gallery)] *= _PROBE_SAY
+        merges = plan(gallery, weights, budget, block, share)
+        if len(merges):
+            # The last points of a block may be better merged with those of another.
+            yield merging(gallery, merges[: min(excess, len(gallery) * 7 // 8)])
+        else:  # classes are down to a taught and a self-labelled point, and the first says more
+            codes = gallery.column("codes")
+            is_spare = (gallery.column("sources") == INFERRED) & (gallery.sizes[codes.clip(0)] > 1)
+            yield Cut.dropping(gallery, np.flatnonzero(is_spare)[:excess])
 
 
 def _turns(values: np.ndarray) -> np.ndarray:
     """For each value, how often it has come before."""
     order, turns = np.argsort(values, kind="stable"), np.empty(len(values), np.int64)
-    turns[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    counts = np.bincount(values)
+    turns[order] = np.arange(len(values)) - np.repeat(counts.cumsum() - counts, counts)
     return turns

@@ -1,4 +1,4 @@
-"""Ward's clustering of weighted points, in blocks of near points, so that its cost grows with their number."""
+"""Ward's clustering of weighted points, in blocks of near points, which makes its cost linear."""
 
 import numpy as np
 
@@ -15,7 +15,6 @@ MERGE = np.dtype([("kept", "i8"), ("absorbed", "i8"), ("cost", "f8")])
 def list_merges(
     points: np.ndarray,
     weights: np.ndarray,
-    cares: np.ndarray,
     rows: np.ndarray,
     bounds: np.ndarray,
     block: int,
@@ -25,9 +24,9 @@ def list_merges(
     """List the cheapest merges that take `share` of each block's points away, and return their number.
 
     Only rows that lie between the same two `bounds` may merge. They are reordered, and cut into blocks of
-    at most `block`. A merge costs the squared error that it adds, times the greater care of its two sides.
+    at most `block`. A merge costs the squared error that it adds.
     """
-    squares, state = np.empty((block, block), np.float32), np.empty((4, block), np.float32)
+    squares, state = np.empty((block, block), np.float32), np.empty((3, block), np.float32)
     partners, keys = np.empty(block, np.int64), np.empty(len(rows), np.float32)
     ends, count = np.empty(256, np.int64), 0
     for group in range(len(bounds) - 1):
@@ -39,7 +38,7 @@ def list_merges(
                 depth += 1
             else:
                 for i in range(len(members)):
-                    state[0, i], state[1, i] = 1 / weights[members[i]], cares[members[i]]
+                    state[0, i] = 1 / weights[members[i]]
                 wanted = min(int(np.ceil(share * len(members))), len(members) - 1)
                 _measure(points, members, squares)
                 _agglomerate(members, squares, state, partners, merges[count : count + wanted])
@@ -100,17 +99,16 @@ def _measure(points: np.ndarray, rows: np.ndarray, squares: np.ndarray) -> None:
 def _agglomerate(
     rows: np.ndarray, squares: np.ndarray, state: np.ndarray, partners: np.ndarray, merges: np.ndarray
 ) -> None:
-    """Fill `merges`, cheapest first. The first rows of `state` hold each point's inverse weight and care."""
-    count, inverses, cares, costs = len(rows), state[0], state[1], state[2]
+    """Fill `merges`, cheapest first. The first row of `state` holds each point's inverse weight."""
+    count, inverses, costs, options = len(rows), state[0], state[1], state[2]
     for i in range(count):
         partners[i], costs[i] = -1, 0  # unknown, and no more than the true cost
     highest = 0.0
     for m in range(len(merges)):
         a = _lowest(costs, count)
         while partners[a] < 0:
-            options = state[3]
             for j in range(np.uint64(count)):
-                options[j] = squares[a, j] * max(cares[a], cares[j]) / (inverses[a] + inverses[j])
+                options[j] = squares[a, j] / (inverses[a] + inverses[j])
             partners[a] = _lowest(options, count)
             costs[a] = options[partners[a]]
             a = _lowest(costs, count)
@@ -123,8 +121,7 @@ def _agglomerate(
             squares[j, b] = np.inf
             if partners[j] == a or partners[j] == b:
                 partners[j] = -1
-        inverses[a], cares[a] = inverses[a] * own, max(cares[a], cares[b])
-        partners[a], costs[b] = -1, np.inf
+        inverses[a], partners[a], costs[b] = inverses[a] * own, -1, np.inf
 
 
 @helper(inline=True)
@@ -133,13 +130,20 @@ def _lowest(values: np.ndarray, count: int) -> int:
     bits, least = values.view(np.int32), np.int64(2**63 - 1)
     for j in range(np.uint64(count)):
         least = min(least, np.int64(bits[j]) << 32 | np.int64(j))
-    return least & 0xFFFFFFFF
+    return int(least & 0xFFFFFFFF)
 
 
 @kernel(allocates=False)
-def average(vectors: np.ndarray, rows: np.ndarray, shares: np.ndarray, into: np.ndarray, means: np.ndarray) -> None:
+def average(
+    vectors: np.ndarray,
+    rows: np.ndarray,
+    shares: np.ndarray,
+    into: np.ndarray,
+    is_binary: bool,
+    means: np.ndarray,
+) -> None:
     """Add each of these rows, times its share, to the mean that it goes into."""
     for i in range(len(rows)):
         mean, vector = means[into[i]], vectors[rows[i]]
         for j in range(np.uint64(len(mean))):
-            mean[j] += shares[i] * vector[j]
+            mean[j] += shares[i] * (np.float64(vector[j] != 0) if is_binary else vector[j])

@@ -1,0 +1,195 @@
+"""The labelled side of a Recognizer: its examples, their labels, and the upkeep that follows each change."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from openknn import archive
+from openknn.errors import InputError, LimitError, NotFoundError
+from openknn.inputs.intake import Intake
+from openknn.labels import Codebook, Label, as_label
+from openknn.recognition.decider import Decider
+from openknn.recognition.events import ClassAdded, Subscribers
+from openknn.recognition.gallery import MERGED, Examples, Gallery, denial
+from openknn.recognition.options import Options
+from openknn.recognition.pruning.cap import thin
+from openknn.recognition.upkeep import Upkeep, blank_decider
+
+_NO_WAY_BACK = "a merged point cannot be taken out again, but `forget` deletes its whole class"
+
+
+class Model:
+    """What learning, pruning, discovery and drift all work on. Each method checks before it changes anything.
+
+    Until a point is stored there is no `decider`. `admit` then lends a blank one, which becomes the
+    model's own when it is passed to `changed`.
+    """
+
+    def __init__(self, options: Options, intake: Intake) -> None:
+        self.upkeep, self.intake = Upkeep(options), intake
+        self.codebook, self.events = Codebook(), Subscribers()
+        self.decider: Any = None
+        self.next_id = 0
+        self._cap = options.max_points
+
+    @property
+    def options(self) -> Options:
+        return self.upkeep.options
+
+    @property
+    def width(self) -> int | None:
+        return self.decider and self.decider.gallery.width
+
+    @property
+    def gallery(self) -> Gallery:
+        return (self.decider or blank_decider(np.ones((1, 1)), Options())).gallery
+
+    @property
+    def size(self) -> int:
+        """The number of labelled points, which leaves out denials."""
+        return int(self.decider.gallery.sizes.sum()) if self.decider else 0
+
+    def admit(self, x: Any) -> tuple[Decider, np.ndarray]:
+        """Check a vector, and return it with the decider that suits it."""
+        if decider := self.decider:
+            gallery = decider.gallery
+            return decider, self.intake.vector(x, gallery.width).astype(gallery.dtype, copy=False)
+        vector = self.intake.vector(x, None)
+        return blank_decider(vector[None], self.options), vector
+
+    def admit_many(self, X: Any) -> tuple[Decider, np.ndarray]:
+        vectors = self.intake.matrix(X, self.width)
+        decider: Any = self.decider or (len(vectors) and blank_decider(vectors, self.options))
+        return decider, vectors.astype(decider.gallery.dtype, copy=False) if decider else vectors
+
+    def check_labels(self, labels: list[Label]) -> None:
+        self.codebook.check(labels)
+        if self._cap and len(self.codebook.codes.keys() | labels) > self._cap:
+            raise LimitError(
+                f"max_points={self._cap} has no room for another class, as each needs a point;"
+                " forget a class, or use a model with a higher cap"
+            )
+
+    def encode(self, label: Any, group: int | None = None) -> int:
+        """The code of a label that is about to get a point."""
+        label = as_label(label)
+        self.check_labels([label])
+        if label not in self.codebook.codes:
+            self.events.post(ClassAdded(label, group))
+        return self.codebook.encode(label)
+
+    def add(self, decider: Decider, id: int, vector: np.ndarray, label: Any, weight: float) -> None:
+        """Store one example."""
+        gallery, codebook = decider.gallery, self.codebook
+        point = gallery.view.project(vector[None])[0]
+        is_known = type(label) in (str, int) and label in codebook.codes
+        gallery.add(id, vector, point, codebook.encode(label) if is_known else self.encode(label), weight)
+        self.changed(decider, 1)
+
+    def add_many(
+        self, decider: Decider, examples: Examples, labels: list[Label], group: int | None = None
+    ) -> None:
+        """Store some examples, and fill in their codes."""
+        points, distinct = decider.gallery.view.project(examples.vectors), list(dict.fromkeys(labels))
+        self.check_labels(labels)
+        codes = {label: self.encode(label, group) for label in distinct}
+        examples.codes[:] = [codes[label] for label in labels]
+        decider.gallery.add_many(examples, points)
+        self.changed(decider, len(labels))
+
+    def changed(self, decider: Decider, count: int) -> None:
+        """Do the upkeep that is due now that `count` points have come, gone or changed class."""
+        self.decider = decider
+        self.decider = decider = self.upkeep.after(decider, count, len(self.codebook.codes))
+        if self._cap and len(decider.gallery) > self._cap and self.size > self._cap:
+            self.decider = thin(decider, self.upkeep, self._cap)
+
+    def find(self, id: Any) -> int:
+        """The slot of a point that can be taken out or relabelled."""
+        gallery = self.gallery
+        try:
+            slot = gallery.find(id)
+        except NotFoundError as error:
+            if self.upkeep.sample.reserve is None:
+                raise
+            raise NotFoundError(f"{error}. Pruning may have merged it: {_NO_WAY_BACK}") from None
+        if gallery.column("sources")[slot] == MERGED:
+            raise InputError(f"point {id} has been merged with others, and {_NO_WAY_BACK}")
+        return slot
+
+    def remove(self, slots: np.ndarray) -> None:
+        """Delete some points. A class goes with its last one."""
+        gallery = self.gallery
+        ids, codes = gallery.column("ids")[slots], gallery.column("codes")[slots]
+        gallery.remove_many(ids)
+        self.upkeep.sample.discard("hosts", ids)
+        self._points_left(codes)
+
+    def relabel(self, slot: int, label: Any) -> None:
+        gallery, code = self.gallery, self.encode(label)
+        before = gallery.column("codes")[[slot]]
+        gallery.recode(slot, code)
+        gallery.confirm(slot)
+        self.upkeep.sample.recode("ids", gallery.column("ids")[slot], code)
+        self._points_left(before)
+
+    def rename(self, old: Any, new: Any) -> None:
+        code, new = self.codebook.find(old), as_label(new)
+        others = self.codebook.replaced(code, None)
+        others.check([new])
+        if new not in others.codes:
+            self.codebook = self.codebook.replaced(code, new)
+            return
+        gallery, target = self.gallery, others.codes[new]
+        for before, after in (code, target), (denial(code), denial(target)):
+            for slot in gallery.slots_of_class(before).tolist():
+                gallery.recode(slot, after)
+        self.upkeep.sample.recode("codes", code, target)
+        self.codebook, self.decider = others, self.upkeep.calibrate(self.decider)
+
+    def drop_classes(self, codes: list[int]) -> None:
+        gallery = self.gallery
+        marks = gallery.column("codes")
+        gallery.remove_many(gallery.column("ids")[np.isin(np.maximum(marks, denial(marks)), codes)])
+        self.upkeep.sample.discard("codes", codes)
+        for code in codes:
+            self.codebook = self.codebook.replaced(code, None)
+        self.decider = self.upkeep.tune(self.decider)[0]  # the view and the rule were measured on them too
+
+    def set_metric(self, metric: Any) -> None:
+        options = Options.checked(**msgspec.structs.asdict(self.options) | {"metric": metric})
+        upkeep = self.upkeep.with_options(options)
+        self.decider = self.decider and upkeep.tune(self.decider)[0]
+        self.upkeep = upkeep
+
+    def state(self) -> archive.State:
+        return {
+            "options": self.options.state(),
+            "labels": list(self.codebook.labels),
+            "next_id": self.next_id,
+            "intake": self.intake.state(self.width),
+            "decider": self.decider and self.decider.state(),
+            "upkeep": self.upkeep.state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: archive.State) -> "Model":
+        options, labels = Options.from_state(state["options"]), state["labels"]
+        decider: Any = state["decider"] and Decider.from_state(state["decider"], options, len(labels))
+        width = decider and decider.gallery.width
+        model = cls(options, Intake.from_state(state["intake"], width, state.get("encoder")))
+        model.codebook = Codebook(None if label is None else as_label(label) for label in labels)
+        model.decider, model.next_id = decider, int(state["next_id"])
+        model.upkeep = Upkeep.from_state(state["upkeep"], options)
+        model.upkeep.sample.check(model.gallery)
+        if sorted(model.codebook.codes.values()) != np.flatnonzero(model.gallery.sizes).tolist():
+            raise ValueError("its labels and its classes disagree")
+        return model
+
+    def _points_left(self, codes: np.ndarray) -> None:
+        sizes = self.gallery.sizes
+        if emptied := [code for code in set(codes.tolist()) if code >= 0 and not sizes[code]]:
+            self.drop_classes(emptied)
+        else:
+            self.changed(self.decider, len(codes))

@@ -1,0 +1,197 @@
+"""Prune on request, and measure what that did to the verdicts."""
+
+import numbers
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from openknn.errors import InputError
+from openknn.labels import Label
+from openknn.recognition import holdout
+from openknn.recognition.calibration import judged, try_examples
+from openknn.recognition.decider import Decider
+from openknn.recognition.model import Model
+from openknn.recognition.pruning import classic
+from openknn.recognition.pruning.merging import Cut, cuts_down_to, merging, plan
+from openknn.recognition.sample import Probes
+from openknn.recognition.upkeep import Upkeep
+from openknn.recognition.verdict import KNOWN, NONE
+
+_DROPPING_RULES = {"hart": classic.condense, "wilson": classic.edit}
+RULES = ("merge", *_DROPPING_RULES)
+
+_BLOCK = 512
+_PROBES = 3_000
+_TOLERANCE = 0.009  # of held-out verdicts may change, which leaves room for chance under 1%
+_BISECTIONS = 6
+
+
+class Scores(msgspec.Struct, frozen=True):
+    """A model's size, and how it does on held-out examples. None where they cannot tell.
+
+    Attributes
+    ----------
+    points : int
+    accuracy : float or None
+        The share whose best class is their own.
+    false_reject : float or None
+        The share that are not called known.
+    false_accept : float or None
+        The share that are called known while their class is hidden.
+    """
+
+    points: int
+    accuracy: float | None = None
+    false_reject: float | None = None
+    false_accept: float | None = None
+
+
+class Pruning(msgspec.Struct, frozen=True):
+    """What `Recognizer.prune` did.
+
+    Attributes
+    ----------
+    rule : str
+    before, after : Scores
+    changed : float
+        The share of held-out examples whose label changed, or came or went.
+    held_out : int
+        How many examples that was measured on.
+    removed : list of int
+        The ids that are no longer stored.
+    losses : list of (label, int)
+        How many points each class lost, most first.
+    """
+
+    rule: str
+    before: Scores
+    after: Scores
+    changed: float
+    held_out: int
+    removed: list[int]
+    losses: list[tuple[Label, int]]
+
+    def __repr__(self) -> str:
+        sizes = f"{self.before.points:,} -> {self.after.points:,} points"
+        return f"Pruning({sizes}, {self.changed:.1%} of {self.held_out:,} held-out verdicts changed)"
+
+
+class _Outcome(NamedTuple):
+    """A model, and the class as which it knows each probe (or NONE): held out, then with its class hidden."""
+
+    decider: Decider
+    upkeep: Upkeep
+    answers: np.ndarray
+    scores: Scores
+
+    @classmethod
+    def measured(cls, decider: Decider, upkeep: Upkeep, probes: Probes) -> "_Outcome":
+        gallery, rule, count = decider.gallery, decider.rule, len(probes.hosts)
+        if not count:
+            return cls(decider, upkeep, np.empty((2, 0), int), Scores(int(gallery.sizes.sum())))
+        bursts = holdout.find_bursts(gallery, probes)
+        trial = try_examples(gallery, probes, count, decider.ballot, rule.slope, bursts)
+        heard = np.stack([judged(cases, rule).summary for cases in (trial.known, trial.hidden)])
+        answers = np.where(heard["status"] == KNOWN, heard["candidate"], NONE)
+        scores = Scores(
+            int(gallery.sizes.sum()),
+            float(np.mean(heard["candidate"][0] == trial.codes)),
+            float(np.mean(answers[0] == NONE)),
+            float(np.mean(answers[1] != NONE)) if gallery.n_classes > 1 else None,
+        )
+        return cls(decider, upkeep, answers, scores)
+
+
+class _Draft:
+    """A copy of a model that is being cut, with the probes that will judge it."""
+
+    def __init__(self, model: Model, probes: Probes, budget: int) -> None:
+        self._original, self._probes = model.decider, probes
+        self.gallery = model.gallery.under(model.gallery.view)
+        self.upkeep = model.upkeep.with_options(model.options)
+        self.upkeep.set_sample_aside(self.gallery, budget)
+
+    def cut(self, cut: Cut) -> "_Draft":
+        self._probes = self._probes.rehosted(self.gallery, cut.hosts)
+        cut.apply(self.gallery, self.upkeep.sample)
+        return self
+
+    def finished(self, recalibrated: bool = True) -> _Outcome:
+        decider = Decider(self.gallery, self._original.ballot, self._original.rule)
+        if recalibrated:
+            decider = self.upkeep.calibrate(decider)
+        return _Outcome.measured(decider, self.upkeep, self._probes)
+
+
+def prune(model: Model, keep: Any, rule: Any) -> Pruning:
+    rule, budget = _checked_rule(rule, keep), _budget(keep, model)
+    if not model.size:
+        return Pruning(rule, Scores(0), Scores(0), 0.0, 0, [], [])
+    gallery = model.gallery
+    probes = model.upkeep.sample.draw(gallery, _PROBES)
+    after = before = _Outcome.measured(model.decider, model.upkeep, probes)
+    if rule in _DROPPING_RULES:
+        cut = Cut.dropping(gallery, _DROPPING_RULES[rule](gallery))
+        after = _Draft(model, probes, model.size).cut(cut).finished()
+    elif keep is None:
+        after = _smallest_alike(model, probes, before)
+    elif budget < model.size:
+        draft = _Draft(model, probes, budget)
+        for cut in cuts_down_to(draft.gallery, draft.upkeep.sample, budget, _BLOCK):
+            draft.cut(cut)
+        after = draft.finished()
+    model.decider, model.upkeep = after.decider, after.upkeep
+    return _report(rule, before, after, model.codebook.labels)
+
+
+def _smallest_alike(model: Model, probes: Probes, original: _Outcome) -> _Outcome:
+    """Merge as far as the verdicts stay the same, on known points and on an even mix with strangers."""
+    merges = plan(model.gallery, model.gallery.column("weights"), model.size // 10, _BLOCK)
+    best, safe, unsafe = original, 0, len(merges) + 1
+    for _ in range(_BISECTIONS):
+        if (count := (safe + unsafe) // 2) == safe:
+            break
+        draft = _Draft(model, probes, model.size).cut(merging(model.gallery, merges[:count]))
+        outcome = draft.finished(recalibrated=False)
+        as_known, as_strangers = np.count_nonzero(outcome.answers != original.answers, axis=1)
+        n_changed = max(as_known, (as_known + as_strangers) / 2)
+        if n_changed + 1 <= _TOLERANCE * len(probes.hosts):  # so a few probes are never proof enough
+            best, safe = outcome, count
+        else:
+            unsafe = count
+    return best
+
+
+def _report(rule: str, before: _Outcome, after: _Outcome, labels: Sequence[Any]) -> Pruning:
+    gallery, differs = before.decider.gallery, before.answers[0] != after.answers[0]
+    is_gone = after.decider.gallery.index.slots_of(gallery.column("ids")) < 0
+    losses = Counter(gallery.column("codes")[is_gone].tolist()).most_common()
+    return Pruning(
+        rule,
+        before.scores,
+        after.scores,
+        float(differs.sum() / max(len(differs), 1)),
+        len(differs),
+        sorted(gallery.column("ids")[is_gone].tolist()),
+        [(labels[code], count) for code, count in losses],
+    )
+
+
+def _checked_rule(rule: Any, keep: Any) -> str:
+    if not isinstance(rule, str) or rule.lower() not in RULES:
+        raise InputError(f"unknown rule {rule!r}; choose from {', '.join(RULES)}")
+    if keep is not None and rule.lower() in _DROPPING_RULES:
+        raise InputError(f"rule {rule!r} decides for itself how many points stay; leave out `keep`")
+    return rule.lower()
+
+
+def _budget(keep: Any, model: Model) -> int:
+    if keep is None:
+        return model.size
+    is_number = isinstance(keep, numbers.Real) and not isinstance(keep, bool)
+    if not (is_number and (0 < keep <= 1 or (1 < keep < 2**63 and keep == int(keep)))):
+        raise InputError(f"keep must be a share up to 1, such as 0.1, or a number of points; got {keep!r}")
+    return int(keep if keep > 1 else keep * model.size + 1e-9)
