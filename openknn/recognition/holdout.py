@@ -82,7 +82,7 @@ def find_bursts(gallery: Gallery, probes: Probes) -> Bursts:
 
 
 def one_of_each_burst(gallery: Gallery, probes: Probes, bursts: Bursts) -> np.ndarray:
-    """Mark the slots that are left when the first example of each burst among `probes` drives out the rest."""
+    """Mark the slots that stay when the first of each burst among `probes` drives out the rest."""
     near = without_themselves(gallery, probes, 8, bursts)
     stays = np.ones(len(gallery), bool)
     for slot, neighbours, remains in zip(

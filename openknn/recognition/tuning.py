@@ -133,7 +133,9 @@ def usual_ballot(options: Options) -> Ballot:
     """The local vote mixes points, which makes sense only where distance is Euclidean."""
     mixes = options.metric not in ("manhattan", "hamming", "jaccard")
     vote = VOTES.index(options.vote) if options.vote else LOCAL if mixes else DISTANCE
-    return Ballot(vote, options.k or (Ballot().k if vote == LOCAL else 5))
+    return Ballot(
+        vote, options.k or (Ballot().k if vote == LOCAL else 5), 2 if options.metric == "cosine" else 1
+    )
 
 
 def usual_view(examples: Examples, options: Options) -> View:
@@ -204,7 +206,7 @@ def _rival_ballots(options: Options, thorough: bool) -> Iterator[Ballot]:
         likeliest = [Ballot(usual.vote, k) for k in (1, 12, 32)]
     seen = {usual}
     for vote, k in everything if thorough else likeliest:
-        ballot = Ballot(usual.vote if options.vote else vote, options.k or k)
+        ballot = Ballot(usual.vote if options.vote else vote, options.k or k, usual.power)
         if ballot not in seen:
             seen.add(ballot)
             yield ballot

@@ -41,6 +41,7 @@ class Ballot(NamedTuple):
 
     vote: int = LOCAL
     k: int = 32
+    power: int = 1  # of the index's distance that the metric reports: 2 for cosine
 
     @property
     def depth(self) -> int:
@@ -130,7 +131,7 @@ def _cast_votes(
             if distance == reach:
                 vote *= tied_share
             if ballot.vote == DISTANCE and distance > nearest:
-                vote *= max(nearest / distance, 1e-15)
+                vote *= max(nearest / distance if ballot.power == 1 else (nearest / distance) ** 2, 1e-15)
             elif ballot.vote == KERNEL and reach > 0:
                 vote *= np.exp(-2 * (distance / reach) ** 2)
             votes[j] = vote

@@ -123,6 +123,12 @@ def test_plain_distances_as_thresholds():
     ]
 
 
+def test_the_distance_vote_weighs_by_the_distances_that_it_reports():
+    verdict = trained([[4, 3], [3, 4]], ["a", "b"], metric="cosine", vote="distance", k=2).recognize([1, 0])
+    assert verdict.neighbors.distances == pytest.approx([0.2, 0.4])
+    assert verdict.probabilities == pytest.approx({"a": 2 / 3, "b": 1 / 3})
+
+
 def test_a_threshold_is_in_the_units_of_the_metric():
     by_cosine = trained([[1, 0]], ["a"], metric="cosine", threshold=0.25)
     assert by_cosine.recognize([8, 6]).neighbors.distances == pytest.approx([0.2])
