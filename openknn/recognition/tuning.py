@@ -205,7 +205,7 @@ def _rival_ballots(options: Options, thorough: bool) -> Iterator[Ballot]:
     if not thorough and usual.vote != LOCAL:
         likeliest = [Ballot(usual.vote, k) for k in (1, 12, 32)]
     seen = {usual}
-    for vote, k in everything if thorough else likeliest:
+    for vote, k, _ in everything if thorough else likeliest:
         ballot = Ballot(usual.vote if options.vote else vote, options.k or k, usual.power)
         if ballot not in seen:
             seen.add(ballot)
