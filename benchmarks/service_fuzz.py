@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the server's decoder and the file readers. Needs atheris.
 
-    python benchmarks/service_fuzz.py messages|archive|journal -max_total_time=60
+    python benchmarks/service_fuzz.py messages|archive|model|journal -max_total_time=60
 
 It stops at the first crash, unexpected exception, call over 5 s, process over 2 GB, or refused message that
 changed the model. The other arguments are libFuzzer's.
@@ -24,7 +24,7 @@ with atheris.instrument_imports(
     include=["openknn"], exclude=["openknn.recognition", "openknn.search", "openknn.jit"]
 ):
     from openknn import archive
-    from openknn.errors import DamagedFileError
+    from openknn.errors import DamagedFileError, OpenKNNError
     from openknn.service.catalog import Catalog
     from openknn.service.dispatch import Call, Dispatcher
     from openknn.service.journal import Journal
@@ -50,6 +50,12 @@ REQUESTS = [
 
 def saved(kind: str, state: archive.State) -> bytes:
     return b"".join(archive.pieces(kind, state))
+
+
+def forged(manifest: bytes, arrays: list[bytes]) -> bytes:
+    """A file with the right checksums, which no mutation would find."""
+    header = struct.pack("<8sIQI", b"OPENKNN\0", archive.FORMAT, len(manifest), zlib.crc32(manifest))
+    return b"".join([header, manifest, *arrays])
 
 
 class Messages:
@@ -83,17 +89,34 @@ class Messages:
 
 
 class Archive:
-    """The input is also tried as a manifest under right checksums, which no mutation would find."""
+    """The input is tried as a file and as a manifest."""
 
     state = {"a": np.zeros((2, 3), "f4"), "b": [np.zeros(1, [("c", "i8"), ("d", "u1", (2,))]), "é", {1: 0.5}]}  # noqa: RUF012
     _, manifest, *arrays = map(bytes, archive.pieces("thing", state))
     seeds = (saved("thing", state), manifest)
 
     def __call__(self, data: bytes) -> None:
-        header = struct.pack("<8sIQI", b"OPENKNN\0", archive.FORMAT, len(data), zlib.crc32(data))
-        for content in (data, b"".join([header, data, *self.arrays])):
+        for content in (data, forged(data, self.arrays)):
             with suppress(DamagedFileError):
                 archive.parse(io.BytesIO(content), "thing")
+
+
+class Model:
+    """A model that loads from a forged manifest can be used. It may answer wrongly, but never crash."""
+
+    def __init__(self) -> None:
+        model = Recognizer()
+        model.learn_many(POINTS, ["ada", "bo"] * 6)
+        model.observe_many(POINTS + 3)
+        _, manifest, *self.arrays = map(bytes, archive.pieces("recognizer", model.state()))
+        self.seeds = (manifest,)
+
+    def __call__(self, data: bytes) -> None:
+        with suppress(OpenKNNError):
+            model = Recognizer.from_state(archive.parse(io.BytesIO(forged(data, self.arrays)), "recognizer"))
+            model.recognize_many(POINTS)
+            model.observe(POINTS[0] + 3).as_dict()
+            model.learn(POINTS[0], "ada")
 
 
 class Records:
@@ -118,7 +141,7 @@ class Records:
 
 
 if __name__ == "__main__":
-    targets = {"messages": Messages, "archive": Archive, "journal": Records}
+    targets = {"messages": Messages, "archive": Archive, "model": Model, "journal": Records}
     if len(sys.argv) < 2 or sys.argv[1] not in targets:
         sys.exit(__doc__)
     logging.disable(logging.WARNING)

@@ -1,6 +1,7 @@
 """The client that waits for each reply."""
 
 import os
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -54,16 +55,19 @@ class Client(Remote):
 
     def backup(self, folder: archive.FilePath) -> list[str]:
         """Copy every model into a new data folder on this machine, and return their names."""
-        folder = Path(folder)
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(folder.iterdir()):
+        folder = Path(folder).resolve()
+        if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; a backup needs a folder of its own")
+        folder.parent.mkdir(parents=True, exist_ok=True)
         names = list(self.stats()["models"])
-        for name in names:
-            kind, frames = self._call(OPERATIONS["download"], (), {}, name)
-            with founding(model_folder(folder, name), kind) as snapshot:
-                write_frames(snapshot, frames, private=True)
-        archive.sync_folder(folder.resolve().parent)
+        # A backup that broke off must not pass for one of fewer models.
+        with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as draft:
+            for name in names:
+                kind, frames = self._call(OPERATIONS["download"], (), {}, name)
+                with founding(model_folder(Path(draft), name), kind) as snapshot:
+                    write_frames(snapshot, frames, private=True)
+            Path(draft).replace(folder)
+        archive.sync_folder(folder.parent)
         return names
 
     def close(self) -> None:
@@ -113,6 +117,6 @@ class Client(Remote):
                 link.send(message)
 
     def _hang_up(self) -> None:
-        if self._link and self._process == os.getpid():
+        if self._link:
             self._link.close()
         self._link = None

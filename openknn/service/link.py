@@ -1,6 +1,7 @@
 """One connection from a client to a server."""
 
 import os
+import weakref
 from typing import Any
 
 import zmq
@@ -49,6 +50,7 @@ class Link:
         if target.keys:
             socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = target.keys
         self._monitor = socket.get_monitor_socket(addr=f"inproc://monitor-{os.urandom(8).hex()}")
+        self.close = weakref.finalize(self, _close, socket, self._monitor, os.getpid())
         try:
             socket.connect(target.address)
         except zmq.ZMQError as error:
@@ -78,7 +80,10 @@ class Link:
             self._last_event = event
         return self._last_event not in _ALIVE
 
-    def close(self) -> None:
-        self.socket.disable_monitor()
-        self._monitor.close(0)
-        self.socket.close()
+
+def _close(socket: zmq.Socket, monitor: zmq.Socket, process: int) -> None:
+    """In this order, or ZeroMQ's thread could wait for ever to hand an event to the monitor."""
+    if process == os.getpid():  # a forked child must leave its parent's sockets alone
+        socket.disable_monitor()
+        monitor.close(0)
+        socket.close()

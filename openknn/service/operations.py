@@ -5,7 +5,7 @@ import pkgutil
 import typing
 from enum import StrEnum
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
@@ -217,6 +217,6 @@ ADMINISTRATION = [
     Operation("drop", WRITE, NOTHING),
     Operation("snapshot", WRITE, NOTHING),
     # It changes nothing, but a key that may only ask for verdicts must not get every stored vector.
-    Operation("download", WRITE, TEXT),
+    Operation("download", WRITE, Form(Literal[tuple(KINDS)])),
 ]
 OPERATIONS = {operation.name: operation for operation in METHODS + PROPERTIES + ADMINISTRATION}

@@ -59,10 +59,10 @@ class Receipts:
             self._bytes -= _size(self._senders.pop(next(iter(self._senders))))
 
     def give_up(self, mark: bytes) -> None:
-        """Drop the results that hold these bytes. Their writes still count as applied."""
+        """Drop the verdicts and reports that hold these bytes. Their writes still count as applied."""
         for sender in self._senders.values():
             for seq, result in sender.results.items():
-                if result and mark in result:
+                if result and mark in result and isinstance(msgspec.msgpack.decode(result), dict):
                     sender.results[seq] = None
                     self._bytes -= len(result)
 

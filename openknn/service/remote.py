@@ -104,7 +104,8 @@ class Remote:
     def _result(self, operation: Operation, reply: Reply, attachment: list[Any]) -> Any:
         if reply.error:
             raise reply.error.exception()
-        return (reply.result, attachment) if attachment else operation.unpack(reply.result)
+        result = operation.unpack(reply.result)
+        return (result, attachment) if attachment else result
 
     def _silence(self, operation: Operation, connected: bool) -> NoReplyError:
         cure = "it may be busy: raise `timeout`" if connected else "is `openknn serve` running there?"

@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ from openknn.service.catalog import Catalog
 from openknn.service.dispatch import Dispatcher
 from openknn.service.keys import Access
 from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, model_class
+from openknn.service.warm_up import warm_up
 from openknn.service.sockets import Inlet, Outlet, Sockets, check_address
 
-_TICK_SECONDS = 0.2  # how often an idle server looks for a signal, or a snapshot that is due
+_TICK_SECONDS = 0.2  # how often an idle server looks for a signal
+_UPKEEP_SECONDS = 5.0
 _DRAIN_SECONDS = 2.0  # how long a server that was told to stop goes on with what is waiting
 
 log = logging.getLogger(__name__)
@@ -55,9 +58,11 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the loop runs, stop at once
     catalog = Catalog(settings.data)
     try:
-        _warm_up()
+        warm_up(DEFAULT_KIND)
         gc.freeze()  # or each full collection would walk all of numba while clients wait
         _open_models(catalog, settings)
+        for kind in {hosted.kind for hosted in catalog.opened.values()} - {DEFAULT_KIND}:
+            warm_up(kind)
         with Sockets(settings.access, streaming=bool(settings.input)) as sockets:
             Server(Dispatcher(catalog), sockets, settings).run()
     finally:
@@ -74,24 +79,13 @@ def _open_models(catalog: Catalog, settings: Settings) -> None:
         log.info("model %s (%s) holds %d", name, catalog[name].kind, catalog[name].stats()["size"])
 
 
-def _warm_up() -> None:
-    """Compile or load the kernels now, so that no client waits for them."""
-    points = np.random.default_rng(0).normal(size=(200, 8)) + np.arange(200)[:, None] % 4 * 3
-    for rows in (points, points.astype(np.float32)):
-        model = model_class(DEFAULT_KIND)()
-        model.learn_many(rows[1:], np.arange(1, 200) % 4)
-        model.learn(rows[0], 0)
-        model.recognize(rows[0])
-        model.recognize_many(rows)
-        model.observe(rows[0] + 5)
-        model.observe_many(rows + 5)
-
-
 class Server:
     """The sockets of one server, and the loop over them."""
 
     def __init__(self, dispatcher: Dispatcher, sockets: Sockets, settings: Settings) -> None:
         self._dispatcher, self._stopping, self._streamed = dispatcher, False, 0
+        self._reported: Counter[str] = Counter()
+        self._unheard: protocol.Failure | None = None
         self._input = self._output = self._events = None
         if settings.input:
             self._input = Inlet(sockets.open(*settings.input), settings.access)
@@ -120,16 +114,25 @@ class Server:
         tick = time.monotonic()
         while not self._stopping:
             self._turn(_TICK_SECONDS)
-            if time.monotonic() > tick + _TICK_SECONDS:
+            if time.monotonic() > tick + _UPKEEP_SECONDS:
                 tick = time.monotonic()
-                self._dispatcher.commit(everything=True)
+                self._dispatcher.commit(everything=True)  # an idle model's snapshot may be due
+                self._report()
         deadline = time.monotonic() + _DRAIN_SECONDS
         while self._turn(0.02) and time.monotonic() < deadline:
             pass
         for outlet in self._outlets:
             outlet.shed(0)
-        if dropped := +self._dispatcher.dropped:
+        self._report()
+
+    def _report(self) -> None:
+        """Log what no client has been told."""
+        if (dropped := +self._dispatcher.dropped) != self._reported:
+            self._reported = dropped
             log.warning("messages dropped since the start: %s", dict(dropped))
+        if self._unheard:
+            log.warning("the input's requests are being refused, the latest with %r", self._unheard.message)
+            self._unheard = None
 
     def _stop(self, *_: Any) -> None:
         self._stopping = True
@@ -158,6 +161,8 @@ class Server:
             for call in streamed:
                 self._streamed = call.reply.number = self._streamed + 1
             self._output.send([call.codec.encode(call.reply) for call in streamed])
+        elif streamed:
+            self._unheard = next((call.reply.error for call in streamed if call.reply.error), self._unheard)
         if self._events:
             self._events.send([protocol.JSON.encode(event) for event in events])
         return bool(ready)

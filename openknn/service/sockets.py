@@ -6,7 +6,7 @@ import threading
 from collections import Counter, deque
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
@@ -20,6 +20,7 @@ from openknn.service.protocol import MAX_MESSAGE_BYTES, MAX_UNPACKED_BYTES
 CONNECT = "connect:"  # in front of a stream's address: connect to it, in place of binding it
 QUEUE_LENGTH = 1_000  # ZeroMQ's queue for each peer, in each direction
 MAX_BACKLOG = 10_000  # messages held for a PUSH socket that no peer can take from
+MAX_UNREAD_BYTES = 2**30  # of large replies, for each peer
 TURN_LENGTH = 256  # messages taken from one socket before the others get a turn
 
 _DOMAIN = "openknn"
@@ -116,12 +117,21 @@ def _check_abandoned(path: Path) -> None:
     raise ServiceError(f"another server is listening on {path}; stop it, or choose another path")
 
 
+class _Unread(NamedTuple):
+    """A large reply that ZeroMQ still holds. Its own limit counts messages, whatever their size."""
+
+    peer: bytes
+    size: int
+    tracker: zmq.MessageTracker
+
+
 class Inlet:
     """A socket that requests come from."""
 
     def __init__(self, socket: zmq.Socket, access: Access | None) -> None:
         self.socket, self._access = socket, access
         self._routed, self._titled = socket.type == zmq.ROUTER, socket.type == zmq.SUB
+        self._unread: list[_Unread] = []
 
     def take(self) -> list[Call]:
         """The messages that are waiting, up to a turn's worth."""
@@ -154,13 +164,18 @@ class Inlet:
 
     def reply(self, call: Call) -> bool:
         """False if the peer has gone, or has not been reading its replies."""
-        send = self.socket.send
+        frames = [*call.route, call.codec.encode(call.reply), *call.attachment]
+        size = sum(map(len, frames))
+        if size >= zmq.COPY_THRESHOLD:
+            self._unread = [large for large in self._unread if not large.tracker.done]
+            if sum(large.size for large in self._unread if large.peer == frames[0]) > MAX_UNREAD_BYTES:
+                return False
+            frames = [zmq.Frame(frame, track=True, copy=False) for frame in frames]
+            self._unread.append(_Unread(call.route[0], size, zmq.MessageTracker(*frames)))
         try:
-            for frame in call.route:
-                send(frame, _MORE_NOW)
-            send(call.codec.encode(call.reply), _MORE_NOW if call.attachment else _NOW, False)
-            if call.attachment:
-                self.socket.send_multipart(call.attachment, _NOW, copy=False)
+            for frame in frames[:-1]:
+                self.socket.send(frame, _MORE_NOW)
+            self.socket.send(frames[-1], _NOW)
         except zmq.ZMQError:
             return False
         return True

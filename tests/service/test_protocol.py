@@ -17,6 +17,7 @@ import pytest
 import zmq
 
 from openknn import errors
+from openknn.service import sockets
 from openknn.service.operations import OPERATIONS
 from openknn.service.protocol import MAX_UNPACKED_BYTES
 from tests.service import malformed
@@ -160,6 +161,26 @@ def test_a_peer_that_never_reads_holds_up_nobody_and_is_counted(server, client, 
     while received + dropped < 3_001:
         received += bool(deaf.recv())
     assert not deaf.poll(50)
+
+
+def test_large_replies_that_are_not_read_are_limited_in_bytes(open_socket, monkeypatch):
+    monkeypatch.setattr(sockets, "MAX_UNREAD_BYTES", 5 * 2**20)
+    with sockets.Sockets(None) as opener:
+        inlet = sockets.Inlet(opener.open("router", "tcp://127.0.0.1:*"), None)
+        peers = [open_socket(zmq.DEALER, inlet.socket.last_endpoint, rcvhwm=1, rcvbuf=4096) for _ in range(2)]
+        calls = []
+        for peer in peers:
+            peer.send(b"{}")
+            inlet.socket.poll()
+            calls += inlet.take()
+            calls[-1].reply = "x" * 2**20
+        sent = sum(inlet.reply(calls[0]) for _ in range(100))
+        assert 5 <= sent < 20
+        assert inlet.reply(calls[1])
+        peers[0].close(0)
+        while not inlet.reply(calls[0]):  # a peer that has gone holds nothing
+            time.sleep(0.01)
+        inlet.socket.linger = 0
 
 
 def test_the_specification_lists_every_operation_and_error():
