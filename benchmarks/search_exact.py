@@ -27,7 +27,9 @@ def searches(name: str, X: np.ndarray) -> tuple[float, float]:
     store.add_many(X)
     flat.add(X)
     few = Q[: 100 if X.size > 1e6 else 500]
-    np.testing.assert_allclose(store.search(Q[0], K).distances ** 2, flat.search(Q[:1], K)[0][0], rtol=1e-3)
+    np.testing.assert_allclose(
+        store.search(Q[0], K).distances ** 2, flat.search(Q[:1], K)[0][0], rtol=1e-3, atol=1e-6
+    )
     one, their_one, many, *their_many = race(
         lambda: [store.search(q, K) for q in few],
         lambda: [flat.search(q[None], K) for q in few],

@@ -20,7 +20,7 @@ WIDTH, LATENT, TOPICS, RECALL = 128, 20, 100, 0.95
 
 
 def draw(count: int, seed: int, start: float = 0, stop: float = 0) -> np.ndarray:
-    """Overlapping topics on a curved surface. From time `start` to `stop`, each topic wanders its own way."""
+    """Overlapping topics on a curved surface. From time `start` to `stop`, each topic circles its own way."""
     world, rng = np.random.default_rng(0), np.random.default_rng(seed + 1)
     homes, headings = world.standard_normal((2, TOPICS, LATENT), "f4")
     waves = world.standard_normal((LATENT, WIDTH), "f4") / np.float32(2 * LATENT**0.5)
@@ -28,7 +28,9 @@ def draw(count: int, seed: int, start: float = 0, stop: float = 0) -> np.ndarray
     for rows in np.array_split(np.arange(count), 1 + count // 20_000):
         topics = rng.integers(TOPICS, size=len(rows))
         latent = (
-            homes[topics] + times[rows] * headings[topics] + rng.standard_normal((len(rows), LATENT), "f4")
+            homes[topics] * np.cos(times[rows])
+            + headings[topics] * np.sin(times[rows])
+            + rng.standard_normal((len(rows), LATENT), "f4")
         )
         X[rows] = np.sin(latent @ waves + np.arange(WIDTH, dtype="f4"))
     return X
@@ -73,7 +75,7 @@ def faiss_load(count: int) -> None:
 
 
 def drift(count: int) -> None:
-    """In the time that replaces the store once, a topic moves as far as it is wide."""
+    """In the time that replaces the store once, a topic moves about as far as it is wide."""
     store, X = Store(recall=RECALL), draw(count, 0, 0, 1)
     store.add_many(X)
     for turn in range(1, 11):

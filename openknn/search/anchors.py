@@ -97,7 +97,11 @@ class Anchors:
         self._tend_all(np.unique(targets))
 
     def removed(self, slot: int) -> None:
-        self._dissolve_if_shrunken(self._follow_removal(self._pages.address, slot))
+        cell, was_anchor = self._follow_removal(self._pages.address, slot)
+        if was_anchor and self._pages.counts[cell]:  # a removed point must not live on as an anchor
+            self._move_anchor(cell, split=False)
+        else:
+            self._dissolve_if_shrunken(cell)
 
     def fit(self) -> None:
         self._pages.reserve(1)

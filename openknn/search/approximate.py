@@ -132,8 +132,8 @@ class Approximate:
         return Plan(
             _scan,
             grain=16,
-            inner=self.filter.candidates(int(effort.probes) + 1, effort.reach),
-            inner_k=int(effort.depth),
+            inner=self.filter.candidates(int(min(effort.probes, _MOST_PROBES)) + 1, effort.reach),
+            inner_k=int(min(effort.depth, _MOST_DEPTH)),
             fallback=self._flat.plan(),
             table=self._table.address,
             measure=MEASURE.address(SIGNS.measure),
@@ -191,7 +191,9 @@ class Approximate:
             np.quantile(np.where(np.isinf(need), 0, need), share, method="higher")
             for need in (probes, reaches)
         ]
-        ranked = self.filter.candidates(int(enough[0]), enough[1]).search_many(queries, _MOST_DEPTH)[0]
+        ranked = self.filter.candidates(max(int(enough[0]), 1), enough[1]).search_many(queries, _MOST_DEPTH)[
+            0
+        ]
         depths = np.where((probes <= enough[0]) & (reaches <= enough[1]), np.inf, 0)
         _find_ranks(truth, ranked, depths)
         return np.stack([probes, reaches, depths], axis=2).astype(np.float32)

@@ -42,10 +42,8 @@ def falls_short(needs: np.ndarray, k: int, effort: Effort, target: float) -> boo
 def least_effort(needs: np.ndarray, k: int, target: float) -> Effort | None:
     """An effort at which the sample's recall safely meets the target, or None if it shows none."""
     probes, reaches, depths = np.moveaxis(needs[:, :k], 2, 0)
-    error = max(
-        _mean_and_error(reaches <= _quantile(reaches, target))[1],
-        (target * (1 - target) / probes.size) ** 0.5,
-    )
+    errors = [_mean_and_error(need <= _quantile(need, target))[1] for need in (reaches, depths)]
+    error = max(*errors, (target * (1 - target) / probes.size) ** 0.5)
     allowed = 1 - target - _MARGIN * error
     if allowed <= 0:
         return None

@@ -12,6 +12,7 @@ from openknn.search.native import CACHE_LINE
 
 # Linux resizes a mapping by editing page tables. Below this size, and elsewhere, a copy does the job.
 _SMALLEST_MAPPING = 1 << 20 if sys.platform == "linux" else math.inf
+_HUGE_PAGE = 2 << 20
 
 
 class Buffer:
@@ -30,6 +31,8 @@ class Buffer:
     def resize(self, rows: int) -> None:
         """Change the number of rows. Views of the old array stay readable, but may go stale."""
         size = rows * self.row_bytes
+        if size >= 24 * _HUGE_PAGE:  # only a mapping of whole huge pages keeps them when it moves
+            size += -size % _HUGE_PAGE
         if size < _SMALLEST_MAPPING or not self._remap(size):
             memory = _allocate(size)
             kept = min(size, len(self._memory))
@@ -50,7 +53,11 @@ class Buffer:
         return True
 
     def _view(self, rows: int) -> None:
-        self.array = np.frombuffer(self._memory, self._dtype).reshape(rows, *self._shape)
+        self.array = (
+            np.frombuffer(self._memory, np.uint8)[: rows * self.row_bytes]
+            .view(self._dtype)
+            .reshape(rows, *self._shape)
+        )
         self.address = self.array.ctypes.data
 
 

@@ -216,7 +216,7 @@ def _guess_manhattan(blocks: Pointer, count: int, width: int, query: Pointer, gu
 @helper(strict=True)
 def measure_manhattan(a: Pointer, b: Pointer, width: int) -> float:
     if width <= NARROW:
-        distance = np.float32(0)
+        distance: Any = np.float32(0)
         for j in range(width):
             distance += abs(a[j] - b[j])
         return distance

@@ -31,6 +31,8 @@ SEGMENT = 4096
 _SAMPLE = 32  # points that place a segment's centre
 _TILE = 128  # queries that share one pass over the codes
 _RUN_WORDS = 1 << 16  # codes that stay in the level-2 cache while a tile's queries take turns
+_PIECE_WORDS = 1 << 15  # codes that one query reads before it may turn back
+_GUESS_ROOM = SEGMENT + 64 + STRIP  # with padding, and the word in front of the first prepared query
 
 _FLAT = Struct(
     table=types.int64,
@@ -78,7 +80,7 @@ class Flat:
             table=table.address,
             measure=MEASURE.address(codec.measure) if codec.measure else 0,
             tile=_TILE,
-            fixed_bytes=4 * (SEGMENT + 2 * 64),
+            fixed_bytes=4 * (_GUESS_ROOM + 3 * STRIP),
             query_bytes=4 * query_words.py_func(table.width),
         )
         self.added_many(0)
@@ -86,10 +88,15 @@ class Flat:
     def plan(self, k: int = 1, exact: bool = True) -> Plan:
         return self._plan
 
-    def added(self, slot: int) -> None:
+    def added(self, slot: int, vacated: int = -1) -> None:
+        """`slot` holds another point than before, which may have come from a slot now `vacated`."""
         if slot >= self._capacity:
             self.fit()
-        self._write(slot, -1)
+        segment, stop = slot // SEGMENT, slot + 1
+        self._writes_left[segment] -= 1
+        if self._writes_left[segment] < 0 and self._recentre(segment):
+            slot, stop = segment * SEGMENT, min((segment + 1) * SEGMENT, self._table.size)
+        self._encode(self.address, slot, stop, vacated)
 
     def added_many(self, start: int) -> None:
         self.fit()
@@ -105,7 +112,7 @@ class Flat:
         """The point in `slot` is gone, and the table's last point has taken its place."""
         last = self._table.size
         if slot < last:
-            self._write(slot, last)
+            self.added(slot, last)
         else:
             self._encode(self.address, 0, 0, last)
 
@@ -121,24 +128,16 @@ class Flat:
         self._capacity = capacity
         self._plan.grain = max(16, 30_000_000 // (capacity * self._words + 100_000))
 
-    def _write(self, slot: int, vacated: int) -> None:
-        segment = slot // SEGMENT
-        self._writes_left[segment] -= 1
-        if self._writes_left[segment] < 0 and self._recentre(segment):
-            first = segment * SEGMENT
-            self._encode(self.address, first, min(first + SEGMENT, self._table.size), vacated)
-        else:
-            self._encode(self.address, slot, slot + 1, vacated)
-
     def _recentre(self, segment: int) -> bool:
         """Move a segment's centre if its points have wandered off, and say whether it moved."""
-        points = self._table.points.array[segment * SEGMENT : min((segment + 1) * SEGMENT, self._table.size)]
+        stop = min((segment + 1) * SEGMENT, self._table.size)
+        points = self._table.points.array[max(min(segment * SEGMENT, stop - _SAMPLE), 0) : stop]
         self._writes_left[segment] = min(max(len(points), 64), SEGMENT // 4)
         sample = np.sort(points[:: len(points) // _SAMPLE | 1], axis=0)
-        middle = sample[len(sample) // 4 : len(sample) - len(sample) // 4]  # outliers have no say
-        centre = middle.sum(axis=0) / len(middle)
-        shift, spread = centre - self._centres.array[segment], middle[-1] - middle[0]
-        if np.vdot(shift, shift) <= np.vdot(spread, spread) / 8:
+        count, quarter = len(sample), len(sample) // 4
+        centre = (sample[count // 2] + sample[(count - 1) // 2]) / 2  # the median: outliers have no say
+        shift, spread = centre - self._centres.array[segment], sample[-1 - quarter] - sample[quarter]
+        if np.vdot(shift, shift) <= np.vdot(spread, spread) / 6:
             return False
         self._centres.array[segment] = centre
         return True
@@ -173,15 +172,51 @@ def _encode(address: int, start: int, stop: int, vacated: int) -> None:
     release(memory)
 
 
+@helper(inline=True)
+def _guess_in_pieces(
+    flat: Pointer, blocks: Pointer, count: int, width: int, query: Pointer, guesses: Pointer
+) -> None:
+    """Guess for one query, in the direction of this scan."""
+    backwards, piece = flat.backwards, (_PIECE_WORDS // flat.words + 64) & -64
+    pieces = (count + piece - 1) // piece
+    for turn in range(pieces):
+        first = (pieces - 1 - turn if backwards else turn) * piece
+        size = piece if first + piece < count else count - first
+        _call_guess(flat.guess, (blocks + first * flat.words, size, width, query, guesses + first))
+
+
+@helper(inline=True)
+def _scan_run(
+    flat: Pointer, first: int, count: int, lists: int, list_bytes: int, n_queries: int, guesses: Pointer
+) -> None:
+    """Offer `count` points of one segment to queries that are prepared for it."""
+    width, blocks = open_table(flat.table).width, flat.blocks + first * flat.words
+    prepared, pitch, span = guesses + _GUESS_ROOM, query_words(width), (count + BLOCK - 1) & -BLOCK
+    errors, stride = (blocks, flat.words) if flat.bounded else (as_floats(NO_ERRORS), 0)
+    i = 0
+    while i < n_queries:
+        group = 4 if flat.guess_four and i + 4 <= n_queries else 1
+        if group == 4:
+            _call_guess(flat.guess_four, (blocks, count, width, prepared + i * pitch, guesses))
+        else:
+            _guess_in_pieces(flat, blocks, count, width, prepared + i * pitch, guesses)
+        for j in range(group - 1, -1, -1):  # last first: sifting pads its guesses at the next ones' cost
+            shortlist, slack = open_shortlist(lists + (i + j) * list_bytes), prepared[(i + j) * pitch + ERROR]
+            shortlists.sift(
+                shortlist, guesses + j * span, count, errors, stride, slack, as_ints(blocks), first
+            )
+            if shortlist.count > 2 * shortlist.kept + 16:
+                shortlists.tighten(shortlist)
+        i += group
+
+
 @helper
 def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
     """Offer every point to every query."""
-    flat = _open_flat(open_plan(address).layout)
-    size, width, words = open_table(flat.table).size, open_table(flat.table).width, flat.words
-    guesses, pitch = as_floats(memory), query_words(width)
-    prepared = guesses + (SEGMENT + 64 + STRIP)
+    flat, guesses = _open_flat(open_plan(address).layout), as_floats(memory)
+    size, width = open_table(flat.table).size, open_table(flat.table).width
     run = SEGMENT if n_queries == 1 else SEGMENT // 4
-    while n_queries > 1 and run > 64 and run * words > _RUN_WORDS:
+    while n_queries > 1 and run > 64 and run * flat.words > _RUN_WORDS:
         run >>= 1
     # Each scan starts where the last one ended, on codes that are still in the cache.
     backwards = flat.backwards = 1 - flat.backwards
@@ -189,25 +224,19 @@ def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int
     for turn in range(segments):
         segment = segments - 1 - turn if backwards else turn
         for i in range(n_queries):
-            query = open_shortlist(lists + i * list_bytes).query
-            _call_encode(flat.prepare, (query, flat.centres + segment * width, width, prepared + i * pitch))
+            query, prepared = (
+                open_shortlist(lists + i * list_bytes).query,
+                guesses + (_GUESS_ROOM + i * query_words(width)),
+            )
+            _call_encode(flat.prepare, (query, flat.centres + segment * width, width, prepared))
         stop = size if segment == segments - 1 else (segment + 1) * SEGMENT
         for first in range(segment * SEGMENT, stop, run):
-            count, blocks = run if first + run < stop else stop - first, flat.blocks + first * words
-            errors, stride = (blocks, words) if flat.bounded else (as_floats(NO_ERRORS), 0)
-            i = 0
-            while i < n_queries:
-                group = 4 if flat.guess_four and i + 4 <= n_queries else 1
-                guess = flat.guess_four if group == 4 else flat.guess
-                _call_guess(guess, (blocks, count, width, prepared + i * pitch, guesses))
-                # Last first, because sifting pads a query's guesses at the cost of the next one's.
-                for j in range(group - 1, -1, -1):
-                    shortlist = open_shortlist(lists + (i + j) * list_bytes)
-                    own, slack = (
-                        guesses + j * ((count + BLOCK - 1) & -BLOCK),
-                        prepared[(i + j) * pitch + ERROR],
-                    )
-                    shortlists.sift(shortlist, own, count, errors, stride, slack, as_ints(blocks), first)
-                    if shortlist.count > 2 * shortlist.k + 16:
-                        shortlists.tighten(shortlist)
-                i += group
+            _scan_run(
+                flat,
+                first,
+                run if first + run < stop else stop - first,
+                lists,
+                list_bytes,
+                n_queries,
+                guesses,
+            )

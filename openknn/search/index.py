@@ -71,9 +71,8 @@ class Index:
         self.width, self.distance, self.recall, self.kind = width, distance, float(recall), kind
         self._table = Table(width, columns or {})
         self.columns = _Columns(self._table.columns)
-        self._layout: Flat | KDTree | Approximate = Flat(self._table, CODECS[distance])
         self._goal, self._goal_size = _goal(width, distance, recall, kind)
-        self._move_at = self._goal_size
+        self._start_flat()
 
     def __len__(self) -> int:
         return self._table.size
@@ -103,35 +102,47 @@ class Index:
     def add(self, point: np.ndarray, id: int) -> int:
         """Store a copy of a point under a new id, and return its slot."""
         slot = self._table.size
-        if not self._table.append(point, id):
-            raise InputError(f"id {id} is in use; give each point its own")
-        self._layout.added(slot)
-        if slot + 1 >= self._move_at:
-            self._move_over()
-        return slot
+        try:
+            if self._table.append(point, id):
+                self._layout.added(slot)
+                if slot + 1 >= self._move_at:
+                    self._move_over()
+                return slot
+        except BaseException:
+            self._recover(slot)
+            raise
+        raise InputError(f"id {id} is in use; give each point its own")
 
     def add_many(self, points: np.ndarray, ids: Any) -> np.ndarray:
-        ids, start = np.array(ids, np.int64), len(self)
-        if len(ids):
-            if _repeats(ids) or (start and self._table.find_many(ids).max() >= 0):
-                raise InputError("some of the ids are repeated or in use; give each point its own")
-            self._table.extend(points, ids)
-            self._layout.added_many(start)
-            if len(self) >= self._move_at:
-                self._move_over(sample_now=len(ids) > 1)
+        ids, start = np.require(ids, np.int64, ["C", "A", "W"]), len(self)
+        if _repeats(ids) or (start and (self._table.find_many(ids) >= 0).any()):
+            raise InputError("some of the ids are repeated or in use; give each point its own")
+        try:
+            if len(ids):
+                self._table.extend(points, ids)
+                self._layout.added_many(start)
+                if len(self) >= self._move_at:
+                    self._move_over(sample_now=len(ids) > 1)
+        except BaseException:
+            self._recover(start)
+            raise
         return np.arange(start, len(self))
 
     def remove(self, id: int) -> None:
         table = self._table
-        slot = table.remove(id)
-        if slot < 0:
-            raise NotFoundError(f"no point has id {id}")
-        self._layout.removed(slot)
-        if 4 * table.size < self._goal_size and self._layout.name != "flat":
-            self._layout, self._move_at = Flat(table, CODECS[self.distance]), self._goal_size
-        if 32 < table.capacity // 2 > table.size:
-            table.fit(table.size)
-            self._layout.fit()
+        try:
+            if (slot := table.remove(id)) >= 0:
+                self._layout.removed(slot)
+                if 4 * table.size < self._goal_size and self._layout.name != "flat":
+                    self._start_flat()
+                if 32 < table.capacity // 2 > table.size:
+                    table.fit(table.size)
+                    self._layout.fit()
+                return
+        except BaseException:
+            self._recover(table.size)
+            raise
+        raise NotFoundError(f"no point has id {id}")
 
     def remove_many(self, ids: Any) -> None:
         """Remove all of these points, or none if one of them is not here."""
@@ -236,6 +247,15 @@ class Index:
         for name, (dtype, shape) in layout.items():
             index.columns[name][: len(points)] = archive.checked(columns[name], dtype, len(points), *shape)
         return index
+
+    def _start_flat(self) -> None:
+        self._layout: Flat | KDTree | Approximate = Flat(self._table, CODECS[self.distance])
+        self._move_at = self._goal_size
+
+    def _recover(self, size: int) -> None:
+        """After Ctrl-C or a lack of memory, drop the points beyond `size`, and all that was half built."""
+        self._table.truncate(size)
+        self._start_flat()
 
     def _move_over(self, sample_now: bool = False, state: archive.State | None = None) -> None:
         """Leave the flat index for the one that suits this store."""

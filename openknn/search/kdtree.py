@@ -5,6 +5,7 @@ one side holds over four fifths of it, which bounds the depth under any order of
 """
 
 import ctypes
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -266,7 +267,7 @@ def _build(address: int, node: int, slot_array: np.ndarray, key_array: np.ndarra
 def _gap_to_box(box: Pointer, query: Pointer, width: int, manhattan: int) -> float:
     """The Manhattan distance to a box, or the square of the Euclidean one."""
     if width <= 3:  # quicker than summing across a strip
-        total = np.float32(0)
+        total: Any = np.float32(0)
         for j in range(3):
             if j < width:
                 below, above = box[j] - query[j], query[j] - box[width + j]

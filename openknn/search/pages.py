@@ -106,13 +106,14 @@ def prefetch_page(pages: Pointer, page: int, count: int) -> None:
     """Start to load a page that holds `count` points."""
     for lane in range(0, count, STRIP):
         prefetch(pages.slot_at + (page * PAGE + lane))
-        column = _column(pages, page * PAGE + lane)
+        words = column(pages, page * PAGE + lane)
         for word in range(pages.words):
-            prefetch(column + word * BLOCK)
+            prefetch(words + word * BLOCK)
 
 
 @helper(inline=True)
-def _column(pages: Pointer, seat: int) -> Pointer:
+def column(pages: Pointer, seat: int) -> Pointer:
+    """A seat's code, whose words lie `BLOCK` apart."""
     return as_ints(pages.blocks) + ((seat & -BLOCK) * pages.words + (seat & BLOCK - 1))
 
 
@@ -154,7 +155,7 @@ def evict(pages: Pointer, slot: int) -> int:
     seat = pages.seat_of[slot]
     cell = int64(pages.owners[seat // PAGE])
     newest = pages.heads[cell] * PAGE + first_count(pages, cell) - 1
-    gap, filler = _column(pages, seat), _column(pages, newest)
+    gap, filler = column(pages, seat), column(pages, newest)
     for word in range(pages.words):
         gap[word * BLOCK] = filler[word * BLOCK]
         filler[word * BLOCK] = 0

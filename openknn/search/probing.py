@@ -107,9 +107,24 @@ def seat(address: int, anchors_address: int, slots: np.ndarray, targets: np.ndar
         cells.insert(pages, targets[i], slots[i], anchors.points + targets[i] * width)
 
 
+@helper(inline=True)
+def _is_anchor(pages: Pointer, seat: int) -> bool:
+    return cells.column(pages, seat)[signs.NORM * BLOCK] == 0
+
+
 @kernel(allocates=False)
-def follow_removal(address: int, slot: int) -> int:
-    return cells.follow_removal(open_pages(address), slot)
+def follow_removal(address: int, slot: int) -> tuple[int, bool]:
+    """Return the cell that lost a point, and whether that was the last point equal to its anchor."""
+    pages = open_pages(address)
+    was_anchor = _is_anchor(pages, int64(pages.seat_of[slot]))
+    cell = cells.follow_removal(pages, slot)
+    page, count = pages.heads[cell] if was_anchor and pages.counts[cell] else -1, first_count(pages, cell)
+    while page >= 0:
+        for lane in range(count):
+            if _is_anchor(pages, page * PAGE + lane):
+                return cell, False
+        page, count = pages.next_pages[page], PAGE
+    return cell, was_anchor
 
 
 @kernel(allocates=False)

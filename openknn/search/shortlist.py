@@ -4,6 +4,8 @@ Each entry has a lower and an upper bound on its distance. The k-th smallest upp
 and a point whose lower bound lies beyond it is out. True distances are measured last, for the few left.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import types
 
@@ -32,23 +34,27 @@ _SHORTLIST = Struct(
     slots=Ints,
     spare=Floats,  # working room, three times as long as the others
     count=types.int64,
+    kept=types.int64,  # the count after the last tightening
     capacity=types.int64,
     k=types.int64,
     limit=types.float32,
+    last_distance=types.float32,  # of the k-th entry when the list was last settled
+    last_id=types.int64,
     query=Floats,
     points=Floats,
     ids=Longs,
     width=types.int64,
     measure=types.int64,
+    is_crowded=types.int64,  # bounds have proved of little use, so points are measured as they come
     groups=types.int64,  # the address of an int32 for each slot, or 0
     skipped=types.int64,  # points of this group are passed over
 )
 open_shortlist = _SHORTLIST.opener
 _call_measure = MEASURE.caller
 
-_HEADER = 2 * CACHE_LINE
+_HEADER = (_SHORTLIST.size + CACHE_LINE - 1) & -CACHE_LINE
 _FEW = 192  # up to this many entries, ranking by counting beats sorting
-_NAN = np.float32(np.nan)  # pads vectors: it fails every comparison
+_NAN: Any = np.float32(np.nan)  # pads vectors: it fails every comparison
 _FAR = np.float32(3e38)
 
 
@@ -67,8 +73,9 @@ def start(address: int, table_address: int, measure: int, query: Pointer, k: int
     shortlist.slots = as_ints(shortlist.upper + (capacity + 64))
     shortlist.spare = shortlist.upper + 2 * (capacity + 64)
     shortlist.count, shortlist.capacity, shortlist.k, shortlist.limit = 0, capacity, k, radius
+    shortlist.kept, shortlist.last_distance = k, np.inf
     shortlist.points, shortlist.ids, shortlist.width = table.points, table.ids, table.width
-    shortlist.query, shortlist.measure, shortlist.groups = query, measure, 0
+    shortlist.query, shortlist.measure, shortlist.groups, shortlist.is_crowded = query, measure, 0, 0
     return shortlist
 
 
@@ -104,7 +111,13 @@ def tighten(shortlist: Pointer) -> None:
         least = lower[i]
         lower[kept], upper[kept], slots[kept] = least, upper[i], slots[i]
         kept += least <= limit
-    shortlist.count, shortlist.limit = kept, limit
+    shortlist.count, shortlist.kept, shortlist.limit = kept, kept, limit
+
+
+@helper(inline=True)
+def _true_distance(shortlist: Pointer, slot: int) -> float:
+    width = shortlist.width
+    return _call_measure(shortlist.measure, (shortlist.points + slot * width, shortlist.query, width))
 
 
 @helper(strict=True)
@@ -123,8 +136,7 @@ def measure(shortlist: Pointer, cutoff: float) -> None:
                 prefetch(point + j)
         if turn >= 0:
             i = chosen[turn]
-            arguments = (shortlist.points + slots[i] * width, shortlist.query, width)
-            lower[i] = upper[i] = _call_measure(shortlist.measure, arguments)
+            lower[i] = upper[i] = _true_distance(shortlist, np.int64(slots[i]))
 
 
 @helper(strict=True)
@@ -172,9 +184,10 @@ def settle(shortlist: Pointer) -> None:
     count = shortlist.k if shortlist.k < shortlist.count else shortlist.count
     while count and shortlist.lower[count - 1] > shortlist.limit:
         count -= 1
-    shortlist.count = count
+    shortlist.count = shortlist.kept = count
     if count == shortlist.k:
-        shortlist.limit = shortlist.lower[count - 1]
+        shortlist.limit = shortlist.last_distance = shortlist.lower[count - 1]
+        shortlist.last_id = shortlist.ids[shortlist.slots[count - 1]]
 
 
 @helper(strict=True, inline=True)
@@ -190,6 +203,17 @@ def _first_limit(shortlist: Pointer, guesses: Pointer, count: int, errors: Point
             least = lanes.lesser(load_block(guesses + first) + load_block(errors + first * words), least)
         lanes.store(best + hand, least)
     return kth_bound(best, hands if hands < count else count, shortlist.k)
+
+
+@helper(strict=True, inline=True)
+def _measure_at_once(shortlist: Pointer, slot: int, guess: float, error: float) -> float:
+    """A point's true distance, or NaN if it loses a tie with the k-th."""
+    if error and shortlist.last_distance == 0 and shortlist.ids[slot] > shortlist.last_id:
+        return _NAN
+    distance = _true_distance(shortlist, slot) if error else guess
+    return (
+        _NAN if distance == shortlist.last_distance and shortlist.ids[slot] > shortlist.last_id else distance
+    )
 
 
 @helper(strict=True)
@@ -214,9 +238,8 @@ def sift(
             guesses[i] = _NAN if groups[slots[i] if base < 0 else base + i] == skipped else guesses[i]
     if count & BLOCK - 1:
         lanes.store(guesses + count, lanes.block_of(_NAN))
-    if shortlist.count < shortlist.k <= count:
-        bound = _first_limit(shortlist, guesses, count, errors, words) + slack
-        shortlist.limit = bound if bound < shortlist.limit else shortlist.limit
+    if shortlist.limit >= _FAR and shortlist.k <= count:
+        shortlist.limit = _first_limit(shortlist, guesses, count, errors, words) + slack
     lower, upper, listed = shortlist.lower, shortlist.upper, shortlist.slots
     reach = shortlist.limit + slack
     for first in range(0, count, BLOCK):
@@ -229,14 +252,19 @@ def sift(
             lane = lanes.first_lane(passed)
             passed &= passed - 1
             guess, error = guesses[first + lane], block_errors[lane] + slack
-            lower[end], upper[end] = guess - error, guess + error
-            listed[end] = slots[first + lane] if base < 0 else base + first + lane
+            slot = slots[first + lane] if base < 0 else base + first + lane
+            if shortlist.is_crowded:
+                guess, error = _measure_at_once(shortlist, slot, guess, error), np.float32(0)
+                if not guess <= shortlist.limit:
+                    continue
+            lower[end], upper[end], listed[end] = guess - error, guess + error, slot
             end += 1
         shortlist.count = end
-        if end + BLOCK > shortlist.capacity:
+        if end + BLOCK > shortlist.capacity or (shortlist.is_crowded and end > 2 * shortlist.k + 16):
             tighten(shortlist)
-            if 2 * shortlist.count > shortlist.capacity:  # ties, or bounds too loose to tell points apart
+            if shortlist.is_crowded or 2 * shortlist.count > shortlist.capacity:  # ties, or loose bounds
                 settle(shortlist)
+                shortlist.is_crowded = 1
             reach = shortlist.limit + slack
 
 

@@ -15,7 +15,7 @@ from openknn.search.codes import ERROR, Codec, measure_euclidean
 from openknn.search.lanes import BLOCK, STRIP, load_block, load_rest, load_strip
 from openknn.search.native import Pointer, as_floats, as_ints, as_shorts
 
-_SCALE, _NORM, _BITS = range(3)  # the words of a code
+_SCALE, NORM, _BITS = range(3)  # the words of a code
 _STEP, _SQUARE, _MIDDLE, _PLANES = range(1, 5)  # those of a query, after its error
 
 _LEVEL = 0.4  # of a query's 16 levels, in standard deviations
@@ -61,7 +61,7 @@ def _encode(point: Pointer, centre: Pointer, width: int, code: Pointer) -> None:
     for j in range(0, _n_bits(width), STRIP):
         as_shorts(code + _BITS)[j >> 4] = lanes.strip_of(0.0) < load_strip(values + j)
         sizes += lanes.magnitude(load_strip(values + j))
-    code[_SCALE], code[_NORM] = square / lanes.total(sizes) * gain, square
+    code[_SCALE], code[NORM] = square / lanes.total(sizes) * gain, square
 
 
 @helper(strict=True)
@@ -105,7 +105,7 @@ def guess(blocks: Pointer, count: int, width: int, query: Pointer, guesses: Poin
             fours += _differing(stored, planes[2])
             eights += _differing(stored, planes[3])
         against = lanes.to_floats(ones + (twos << 1) + (fours << 2) + (eights << 3)) - query[_MIDDLE]
-        squares = load_block(block + _NORM * BLOCK) + query[_SQUARE]
+        squares = load_block(block + NORM * BLOCK) + query[_SQUARE]
         lanes.store(guesses + first, against * load_block(block + _SCALE * BLOCK) * query[_STEP] + squares)
 
 

@@ -97,8 +97,18 @@ class Table:
             fields.moved, fields.n_moved = self._moved.ctypes.data, len(moved)
             fields.points, fields.ids = self.points.address, self.ids.address
             fields.heads, fields.links = self._heads.address, self._links.address
-            self._heads.array[:] = -1
-            _link_range(self.address, 0, self.size)
+            self._link_all()
+
+    def truncate(self, size: int) -> None:
+        """Keep at most the first `size` points, wherever a change was broken off."""
+        self.size = self._fields.size = min(size, self._fields.size)
+        for buffer in self.points, self.ids, *self.columns.values():
+            buffer.array[self.size :] = 0
+        self._link_all()
+
+    def _link_all(self) -> None:
+        self._heads.array[:] = -1
+        _link_range(self.address, 0, self.size)
 
 
 @helper(inline=True)

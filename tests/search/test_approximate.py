@@ -130,3 +130,17 @@ def test_cells_that_do_not_fit_are_refused(rng):
     state["index"]["approximate"]["filter"]["cells"][5] = 10**6
     with pytest.raises(DamagedFileError):
         Store.from_state(state)
+
+
+def test_a_removed_point_does_not_live_on_as_an_anchor(rng):
+    X = manifold(rng, 1000)
+    X[:400] = X[0] + 30
+    store = filled(X, "anchors")
+    store.add_many(X[0] + manifold(rng, 100))
+
+    def is_an_anchor():
+        return (store.state()["index"]["approximate"]["filter"]["anchors"] == X[0]).all(axis=1).any()
+
+    assert is_an_anchor()
+    store.remove_many(range(400))
+    assert not is_an_anchor()

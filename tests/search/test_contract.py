@@ -134,3 +134,19 @@ def test_a_copy_is_independent(rng, kind):
     assert not len(nearest(index, X[5], 1)[0])
     assert not index.points.any()
     naive.assert_nearest(nearest(twin, X[5], 9), X[5], dict(enumerate(X)), 9)
+
+
+@each_kind
+def test_an_interrupted_add_is_undone(rng, kind, monkeypatch):
+    X = rng.normal(size=(900, 3)).astype("f4")
+    index = filled(X[:700], kind)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(index._layout, "added_many", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        index.add_many(X[700:], range(700, 900))
+    assert (len(index), index.slot_of(800)) == (700, -1)
+    index.add_many(X[700:], range(700, 900))
+    naive.assert_nearest(nearest(index, X[800], 9), X[800], dict(enumerate(X)), 9)
