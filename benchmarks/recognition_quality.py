@@ -62,13 +62,13 @@ def openset(sets):
         best = min(errors, key=errors.get)
         ratios.append((ours + 0.1) / (errors[best] + 0.1))
         print(
-            f"{spec:14} ours {ours:5.2f}  1-NN {errors['1-NN/raw']:5.2f}  best peer {errors[best]:5.2f} ({best})"
+            f"{spec:14} ours {ours:5.2f}  1-NN {errors['1-NN/raw']:5.2f}  best {errors[best]:5.2f} ({best})"
         )
     print(f"error / best peer: mean {geomean(ratios):.2f}, worst {max(ratios):.2f}")
 
 
 def defaults(sets):
-    """With no option set, strangers stay out, and known faces get in even from a tiny gallery."""
+    """With no option set: known rows named rightly, and strangers accepted."""
 
     def rates(s):
         answer, known = labels(trained(s.X, s.y).recognize_many(s.T).label), s.t != UNSEEN
@@ -129,9 +129,7 @@ def fewshot(sets):
             answers = [labels(model.recognize_many(s.T).label), peer]
             runs.append([[100 * np.mean((a == s.t)[g]) for g in groups] for a in answers])
         table.append(np.mean(runs, 0))
-        print(
-            f"{spec:14} right on enrolled, old, unseen: ours {table[-1][0].round()}  1-NN {table[-1][1].round()}"
-        )
+        print(f"{spec:14} enrolled, old, unseen: ours {table[-1][0].round()}  1-NN {table[-1][1].round()}")
     ours, peer = np.mean(table, 0)
     print(f"mean: ours {ours.round(1)}  1-NN {peer.round(1)}")
 
@@ -166,7 +164,7 @@ def noise(sets):
         print(
             f"{name:14} calibration error {error:.3f}  accuracy {right.mean():.1%},"
             f" with wrong labels {np.mean(labels(noisy.recognize_many(T).candidate) == t):.1%}"
-            f"  suspects: {listed.mean():.0%} are wrong, and hold {listed.sum() / wrong.sum():.0%} of the wrong"
+            f"  suspects: {listed.mean():.0%} are wrong, {listed.sum() / wrong.sum():.0%} of those are listed"
         )
 
 

@@ -44,9 +44,7 @@ def stall(name: str, X: np.ndarray, y: list, count: int) -> None:
     for _ in range(2):  # the first run loads the kernels
         model = Recognizer()
         times = time_each(lambda i, model=model: model.learn(X[i], y[rows[i]]), range(count))
-    print(
-        f"{name:12} mean {times.mean():.1f} us, slowest {times.max() / 1e3:.0f} ms at point {times.argmax():,}"
-    )
+    print(f"{name:12} mean {times.mean():.1f} us, slowest {times.max() / 1e3:.0f} ms at {times.argmax():,}")
 
 
 if __name__ == "__main__":

@@ -189,7 +189,7 @@ def test_class_totals_follow_every_change(seed):
         gallery.add(id, vector, vector, int(rng.integers(5)), rng.uniform(0.5, 2))
         gallery.recode(int(rng.integers(len(gallery))), int(rng.integers(6)))
         if rng.random() < 0.7:
-            gallery.remove(int(rng.choice(gallery.column("ids"))))
+            gallery.remove_many(rng.choice(gallery.column("ids"), 1))
     stored = gallery.examples(slice(None))
     members = stored.codes == np.arange(len(gallery.sizes))[:, None]
     assert gallery.sizes.tolist() == members.sum(axis=1).tolist()
