@@ -72,7 +72,7 @@ class Adapter(BaseEstimator):
 
 
 def _sketch(width: int, seed: int) -> sparse.csr_array:
-    """A random projection that spreads each column over exactly `_SPREAD`, so that none is lost or gains weight."""
+    """A random projection that spreads each column over exactly `_SPREAD`, so that all keep their weight."""
     random, part = np.random.default_rng(seed), _SKETCH_WIDTH // _SPREAD
     columns = random.integers(part, size=(width, _SPREAD)) + part * np.arange(_SPREAD)
     factors = random.choice([-1, 1], columns.size).astype(np.float32) * _SPREAD**-0.5
