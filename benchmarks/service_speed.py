@@ -215,7 +215,7 @@ def restart(folder: str) -> None:
         for seed in range(10):
             client.learn_many(*points(100_000, seed=seed))
         client.snapshot()
-        model, batches = server.folder / "data/default.model", (points(100, seed=s) for s in count(10))
+        model, batches = server.folder / "data/default.model", (points(1, seed=s) for s in count(10))
 
         def waits_until(journals: int) -> list[float]:
             waits = []

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from openknn.errors import DamagedFileError, InputError
 
 FORMAT = 1
+PIECE_BYTES = 16 * 2**20
 _MAGIC = b"OPENKNN\x00"
 _HEADER = struct.Struct("<8sIQI")  # magic, format, the manifest's size and checksum
 _TRAILER = struct.Struct("<I")  # the checksum of all the arrays
@@ -62,7 +63,7 @@ def pieces(kind: str, state: State) -> Iterator[memoryview | bytes]:
     for array in arrays:
         data = _bytes_of(np.ascontiguousarray(array))
         checksum = zlib.crc32(data, checksum)
-        yield data
+        yield from (data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES))
     yield _TRAILER.pack(checksum)
 
 

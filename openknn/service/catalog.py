@@ -10,6 +10,7 @@ import filelock
 
 from openknn import archive
 from openknn.errors import InputError, LimitError, NotFoundError, StorageError
+from openknn.service import snapshots
 from openknn.service.forms import METRIC
 from openknn.service.hosted import Hosted
 from openknn.service.journal import refusal
@@ -34,7 +35,10 @@ def _checked(name: str) -> str:
 class Catalog:
     """Models by name. Without a folder they live in memory. A stored model is read on first use."""
 
-    def __init__(self, folder: archive.FilePath | None) -> None:
+    def __init__(
+        self, folder: archive.FilePath | None, background: snapshots.Writer = snapshots.copied
+    ) -> None:
+        self._background = background
         self.folder = None if folder is None else Path(folder).expanduser().resolve()
         self.opened: dict[str, Hosted] = {}
         self.names: set[str] = set()
@@ -48,7 +52,7 @@ class Catalog:
         if name not in self.opened:
             if name not in self.names or not self.folder:
                 raise NotFoundError(f"there is no model {_checked(name)!r}; `create` it, or see `stats`")
-            self.opened[name] = Stored(model_folder(self.folder, name))
+            self.opened[name] = Stored(model_folder(self.folder, name), self._background)
         return self.opened[name]
 
     def create(self, name: str, kind: str, options: dict[str, Any]) -> None:
@@ -84,7 +88,9 @@ class Catalog:
             except OSError as error:
                 raise refusal(error) from error
         self.names.add(name)
-        self.opened[name] = Stored(model_folder(self.folder, name)) if self.folder else Hosted(kind, model)
+        self.opened[name] = (
+            Stored(model_folder(self.folder, name), self._background) if self.folder else Hosted(kind, model)
+        )
 
     def drop(self, name: str) -> None:
         """Delete a model and its files, if there is one."""

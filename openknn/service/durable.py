@@ -9,6 +9,7 @@ from typing import Any, Self
 from openknn.archive import FilePath
 from openknn.errors import StorageError
 from openknn.inputs.intake import Intake
+from openknn.recognition.events import Subscribers
 from openknn.service import protocol
 from openknn.service.catalog import Catalog
 from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, METHODS, Operation
@@ -40,11 +41,11 @@ class DurableRecognizer:
     def __init__(self, catalog: Catalog, intake: Intake | None) -> None:
         self._catalog, self._stored, self._intake = catalog, catalog[DEFAULT_MODEL], intake
         self._lock, self._process = threading.RLock(), os.getpid()
-        self._subscribers: list[Callable[[Any], object]] = []
+        self._subscribers = Subscribers()
 
-    def subscribe(self, callback: Callable[[Any], object]) -> None:
-        """Call `callback` with each event, once the write that caused it is on disk."""
-        self._subscribers.append(callback)
+    def subscribe(self, callback: Callable[[Any], object]) -> Callable[[], None]:
+        """As `Recognizer.subscribe`, but each event comes once the write that caused it is on disk."""
+        return self._subscribers.add(callback)
 
     def snapshot(self) -> None:
         """Take a snapshot now, which clears the bytes of removed points from the files."""
@@ -94,10 +95,9 @@ class DurableRecognizer:
         with self._lock:
             self._check_open()
             result = self._stored.call(request)
-            events = self._stored.commit()
-        for _, event in events:
-            for callback in self._subscribers:
-                callback(event)
+            for _, event in self._stored.commit():
+                self._subscribers.post(event)
+            self._subscribers.deliver()
         return result
 
     def _check_open(self) -> None:

@@ -55,10 +55,12 @@ class Hosted:
     def commit(self) -> list[tuple[int, Any]]:
         """Make the writes so far safe to acknowledge, and return their events, each with its number."""
         events, self._events = self._events, []
+        self._size = len(self._model)
         return events
 
     def stats(self) -> dict[str, Any]:
-        return {"kind": self.kind, "size": len(self._model), "events": self._event_count}
+        """As of the last commit. It leaves the model alone, so any thread may ask."""
+        return {"kind": self.kind, "size": self._size, "events": self._event_count}
 
     def snapshot(self) -> None:
         """Leave on disk the present state and nothing older."""
@@ -68,6 +70,7 @@ class Hosted:
 
     def _adopt(self, model: Any, receipts: Receipts, event_count: int) -> None:
         self._model, self._receipts, self._event_count = model, receipts, event_count
+        self._size = len(model)
         if hasattr(model, "subscribe"):
             model.subscribe(self._note)
 

@@ -11,7 +11,7 @@ try:
     from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 except ImportError:
-    raise ServiceError("--metrics needs another package: pip install prometheus-client") from None
+    raise ServiceError("--metrics needs another package: install openknn's `prometheus` extra") from None
 
 _COUNTERS = {
     "requests": ("op", "Requests taken"),

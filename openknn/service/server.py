@@ -3,23 +3,23 @@
 import gc
 import logging
 import signal
+import sys
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import zmq
 
 from openknn.errors import InputError
-from openknn.service import addresses, protocol
+from openknn.service import addresses, protocol, snapshots
 from openknn.service.catalog import Catalog
 from openknn.service.dispatch import Dispatcher
 from openknn.service.keys import Access
 from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, model_class
-from openknn.service.warm_up import warm_up
 from openknn.service.sockets import Inlet, Outlet, Sockets, check_address
+from openknn.service.warm_up import warm_up
 
 _TICK_SECONDS = 0.2  # how often an idle server looks for a signal
 _UPKEEP_SECONDS = 5.0
@@ -56,7 +56,7 @@ class Settings:
 def serve(settings: Settings) -> None:
     """Run a server until SIGTERM or SIGINT."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the loop runs, stop at once
-    catalog = Catalog(settings.data)
+    catalog = Catalog(settings.data, snapshots.forked if sys.platform == "linux" else snapshots.copied)
     try:
         warm_up(DEFAULT_KIND)
         gc.freeze()  # or each full collection would walk all of numba while clients wait

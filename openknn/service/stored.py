@@ -17,6 +17,7 @@ import msgspec
 
 from openknn import archive
 from openknn.errors import DamagedFileError, OpenKNNError, StorageError
+from openknn.service import snapshots
 from openknn.service.hosted import Hosted
 from openknn.service.journal import Journal, refusal
 from openknn.service.operations import KINDS, Effect, Request, model_class
@@ -24,7 +25,7 @@ from openknn.service.protocol import AnyRequest, write_request
 from openknn.service.receipts import Receipts
 
 # A snapshot is due when the journal would take this long to replay, is this large, or has this old a record.
-REPLAY_SECONDS = 3.0
+REPLAY_SECONDS = 2.0
 JOURNAL_BYTES = 64 * 2**20  # or the snapshot's size, if that is more
 JOURNAL_AGE_SECONDS = 600.0
 
@@ -49,8 +50,8 @@ def founding(folder: Path, kind: str) -> Iterator[Path]:
 class Stored(Hosted):
     """A model whose committed writes outlive the process."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, background: snapshots.Writer) -> None:
+        self.folder, self._background = folder, background
         self._events = []
         self._saver: threading.Thread | None = None
         self._work = 0.0  # the seconds that the journal's writes took
@@ -78,8 +79,7 @@ class Stored(Hosted):
         self._wait_for_saver()
         self.sound_model()
         try:
-            self._begin_journal()
-            self._save(self._state(), self._journal.count)
+            self._begin_snapshot(snapshots.copied)()
         except StorageError:
             raise
         except OSError as error:
@@ -135,7 +135,7 @@ class Stored(Hosted):
         del self._events[known_events:]  # these were sent when they first happened
         self._work = time.monotonic() - started
         self._oldest = started if count > self._saved_count else None
-        self._unsound = False
+        self._unsound, self._size = False, len(self._model)
         self._tidy()
 
     def _load(self, snapshot: Path, count: int) -> None:
@@ -173,24 +173,36 @@ class Stored(Hosted):
         )
 
     def _snapshot_in_background(self) -> None:
-        """Clients wait only while the state is copied. After a failure the journals still hold everything."""
+        """After a failure the journals still hold everything."""
 
         def postpone(error: Exception) -> None:
             log.warning("no snapshot of %s for now: %s", self.folder, error)
             self._work, self._oldest = 0.0, time.monotonic()
 
-        def save(state: archive.State, count: int) -> None:
+        def save(finish: snapshots.Job) -> None:
             try:
-                self._save(state, count)
+                finish()
             except OSError as error:
                 postpone(error)
 
         try:
-            self._begin_journal()
-            self._saver = threading.Thread(target=save, args=(self._state(), self._journal.count))
+            self._saver = threading.Thread(target=save, args=(self._begin_snapshot(self._background),))
             self._saver.start()
         except (OSError, MemoryError) as error:
             postpone(error)
+
+    def _begin_snapshot(self, writer: snapshots.Writer) -> snapshots.Job:
+        self._begin_journal()
+        count = self._journal.count
+        path = self.folder / f"{count}.{self.kind}"
+        write = writer(path, self.kind, self._state)
+
+        def finish() -> None:
+            write()
+            self._saved_count, self._saved_bytes = count, path.stat().st_size
+            self._tidy()
+
+        return finish
 
     def _begin_journal(self) -> None:
         old = self._journal
@@ -204,12 +216,6 @@ class Stored(Hosted):
                 raise
             old.close()
         self._work, self._oldest = 0.0, None
-
-    def _save(self, state: archive.State, count: int) -> None:
-        path = self.folder / f"{count}.{self.kind}"
-        archive.write(path, self.kind, state, private=True)
-        self._saved_count, self._saved_bytes = count, path.stat().st_size
-        self._tidy()
 
     def _tidy(self) -> None:
         outdated = [path for count, path in self._files("journal", *KINDS) if count < self._saved_count]

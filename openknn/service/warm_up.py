@@ -19,7 +19,9 @@ def warm_up(kind: str) -> None:
             model.observe(rows[0] + 1.5)
             model.observe_many(rows[:40] + np.arange(8, dtype=rows.dtype))
     elif kind == "entities":
-        new().add_many([{"name": f"name {number // 2}", "town": f"town {number % 7}"} for number in range(40)])
+        new().add_many(
+            [{"name": f"name {number // 2}", "town": f"town {number % 7}"} for number in range(40)]
+        )
     else:
         tracker = new()
         for step in range(40):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from openknn import AsyncClient, Client, EntityResolver, Recognizer, Tracker, Verdict, Verdicts
-from openknn.errors import InputError, LimitError, NoReplyError, NotFoundError, OpenKNNError
+from openknn.errors import ForbiddenError, InputError, LimitError, NoReplyError, NotFoundError, OpenKNNError
 from openknn.metric import Weighted
 from openknn.service.operations import KINDS, METHODS, PROPERTIES, model_class
 from tests.service.conftest import whole_recognizer
@@ -59,6 +59,30 @@ def test_every_verb_answers_as_a_local_model_does(client, blobs):
         lambda m: (m.width, m.classes, len(m), m.rates, m.options),
     ]
     assert_same(steps, Recognizer(), client)
+
+
+def test_columns_are_matched_by_name_as_a_local_model_does(client, blobs):
+    pd = pytest.importorskip("pandas")
+    X, y = blobs
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    untidy = frame[list("fedcba")].rename(columns=str.upper).assign(note="text", day=pd.Timestamp(0))
+    steps = [
+        lambda m: m.learn_many(frame, y),
+        lambda m: m.columns,
+        lambda m: m.recognize_many(frame[list("fedcba")]),
+        lambda m: m.recognize_many(untidy),
+        lambda m: m.observe_many(untidy[:3].to_dict("records")),
+        lambda m: m.recognize(untidy.iloc[1]),
+        lambda m: m.learn(dict(zip("fedcba", X[0], strict=True)), "bo"),
+        lambda m: m.recognize_many(pd.Series(list(X[:3]))),
+    ]
+    assert_same(steps, Recognizer(), client)
+    with pytest.raises(InputError, match="needs the columns"):
+        client.recognize({"a": 1})
+    with pytest.raises(InputError, match="give the model an `encoder`"):
+        client.recognize_many(["some text"])
+    with pytest.raises(ForbiddenError, match="cannot choose an encoder"):
+        client.create(encoder="any")
 
 
 def test_other_kinds_of_model_answer_as_local_ones_do(server, name):

@@ -35,7 +35,7 @@ def write_singly(address, done, label, batch):
     return acknowledged
 
 
-def write_pipelined(address, done, label):
+def write_pipelined(address, done, label, observed):
     rng, acknowledged = np.random.default_rng(label), []
 
     async def main():
@@ -44,6 +44,7 @@ def write_pipelined(address, done, label):
                 X = rng.normal(size=(8, WIDTH)) + 9 * np.eye(WIDTH)[label]
                 ids = await asyncio.gather(*(client.learn(x, label) for x in X))
                 acknowledged.extend(zip(ids, X, strict=True))
+                observed.extend(verdict.id for verdict in await asyncio.gather(*map(client.observe, X)))
 
     asyncio.run(main())
     return acknowledged
@@ -80,7 +81,7 @@ def test_kills_lose_no_acknowledged_write_and_repeat_none():
         writers = [
             pool.submit(write_singly, server.address, done, 0, 1),
             pool.submit(write_singly, server.address, done, 1, 5),
-            pool.submit(write_pipelined, server.address, done, 2),
+            pool.submit(write_pipelined, server.address, done, 2, observed := []),
         ]
         forgetter = pool.submit(write_and_forget, server.address, done)
         in_snapshot = 0
@@ -95,11 +96,13 @@ def test_kills_lose_no_acknowledged_write_and_repeat_none():
         server.kill()
         with Recognizer.open(server.folder / "data") as model:
             assert model.classes == {label: len(rows) for label, rows in enumerate(written)}
+            every_id = sorted(observed + [id_ for rows in written for id_, _ in rows])
+            assert every_id == list(range(model.observe(np.ones(WIDTH)).id))
             for rows in written:
                 ids, X = zip(*rows, strict=True)
                 assert list(ids) == sorted(set(ids))
                 assert model.recognize_many(np.array(X)).evidence["id"][:, 0].tolist() == list(ids)
-    print(f"{KILLS} kills, {in_snapshot} during a snapshot; {sum(map(len, written))} points acknowledged")
+    print(f"{KILLS} kills, {in_snapshot} during a snapshot; {len(every_id)} points acknowledged")
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

@@ -12,7 +12,7 @@ import pytest
 
 from openknn import Recognizer, archive
 from openknn.errors import DamagedFileError, InputError, LimitError, StorageError
-from openknn.service import catalog, stored
+from openknn.service import catalog, snapshots, stored
 from tests.service.conftest import whole_recognizer
 from tests.service.test_client import comparable
 
@@ -112,6 +112,21 @@ def test_options_are_kept_and_never_silently_replaced(data):
             assert model.options["k"] == 3
 
 
+def test_an_encoder_function_runs_once_and_the_journal_keeps_its_vectors(data, crash):
+    calls = []
+
+    def encoder(word):
+        calls.append(word)
+        return [len(word), word.count("a")]
+
+    with Recognizer.open(data, encoder=encoder) as model:
+        model.enroll("fruit", ["banana", "papaya"])
+        assert model.recognize(x="banana").label == "fruit"
+        assert calls == ["banana", "papaya", "banana"]
+        with Recognizer.open(crash()) as reopened:
+            assert reopened.recognize([6, 3]).label == "fruit"
+
+
 def test_a_journal_cut_anywhere_keeps_its_whole_records(model, data, crash, caplog):
     ends = learn_three(model, data)
     for size in [0, 1, *range(ends[1] - 2, ends[1] + 27), ends[2] - 2, ends[2] - 1, ends[2]]:
@@ -208,12 +223,25 @@ def test_a_failed_background_snapshot_loses_nothing(model, data, crash, monkeypa
 
     with monkeypatch.context() as patch:
         patch.setattr(stored, "REPLAY_SECONDS", 0)
-        patch.setattr(archive, "write", no_room)
+        patch.setattr(archive, "pieces", no_room)
         for i in range(5):
             model.learn([float(i)], "ada")
         model.close()
     assert "no snapshot" in caplog.text
     assert size_of(data) == 5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("writer", [snapshots.copied, snapshots.forked])
+def test_a_snapshot_is_of_its_moment_and_whole_or_absent(tmp_path, writer):
+    points = np.zeros(1_000)
+    finish = writer(tmp_path / "good", "thing", lambda: {"points": points.copy()})
+    points += 1
+    finish()
+    assert not archive.read(tmp_path / "good", "thing")["points"].any()
+    with files_limited_to(1_000), pytest.raises(OSError, match="too large"):
+        writer(tmp_path / "bad", "thing", lambda: {"points": points})()
+    assert [path.name for path in tmp_path.iterdir()] == ["good"]
 
 
 def test_after_a_failed_sync_nothing_more_is_acknowledged(model, data, monkeypatch):
