@@ -19,7 +19,7 @@ from openknn.service.dispatch import Dispatcher
 from openknn.service.keys import Access
 from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, model_class
 from openknn.service.sockets import Inlet, Outlet, Sockets, check_address
-from openknn.service.warm_up import warm_up
+from openknn.service.warm_up import wake, warm_up
 
 _TICK_SECONDS = 0.2  # how often an idle server looks for a signal
 _UPKEEP_SECONDS = 5.0
@@ -61,8 +61,6 @@ def serve(settings: Settings) -> None:
         warm_up(DEFAULT_KIND)
         gc.freeze()  # or each full collection would walk all of numba while clients wait
         _open_models(catalog, settings)
-        for kind in {hosted.kind for hosted in catalog.opened.values()} - {DEFAULT_KIND}:
-            warm_up(kind)
         with Sockets(settings.access, streaming=bool(settings.input)) as sockets:
             Server(Dispatcher(catalog), sockets, settings).run()
     finally:
@@ -76,7 +74,9 @@ def _open_models(catalog: Catalog, settings: Settings) -> None:
     if settings.options or DEFAULT_MODEL not in catalog.names:
         catalog.create(DEFAULT_MODEL, DEFAULT_KIND, settings.options)
     for name in sorted(catalog.names):
-        log.info("model %s (%s) holds %d", name, catalog[name].kind, catalog[name].stats()["size"])
+        kind, model = catalog[name].kind, catalog[name].sound_model()
+        wake(kind, model)
+        log.info("model %s (%s) holds %d", name, kind, len(model))
 
 
 class Server:

@@ -1,10 +1,14 @@
 """A little work for a scratch model of each kind, so that no client waits for a kernel to compile or load."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from openknn.service.operations import model_class
 
 
+@cache
 def warm_up(kind: str) -> None:
     new, rng = model_class(kind), np.random.default_rng(0)
     if kind == "recognizer":
@@ -26,3 +30,13 @@ def warm_up(kind: str) -> None:
         tracker = new()
         for step in range(40):
             tracker.update(step + 50 * np.eye(2) + rng.normal(size=(2, 2)), [0.9, 0.8], np.eye(2))
+
+
+def wake(kind: str, model: Any) -> None:
+    """What a scratch recognizer leaves out: this one's own index, metric and text encoder."""
+    if kind != "recognizer":
+        warm_up(kind)
+    elif isinstance(model.encoder, str):
+        model.recognize("text")
+    elif model.width and not model.encoder:
+        model.recognize(np.ones(model.width))

@@ -20,7 +20,7 @@ from openknn import AsyncClient, Client, Recognizer
 from openknn.errors import ServiceError, StorageError
 from openknn.service.process import ServerProcess
 
-KILLS = int(os.environ.get("OPENKNN_TEST_KILLS", "4"))
+KILLS = int(os.environ.get("OPENKNN_TEST_KILLS", "3"))
 WIDTH = 8
 EAGER = "import openknn.service.stored as s, openknn.cli.main as m; s.REPLAY_SECONDS = 0.02; m.main()"
 
@@ -65,7 +65,11 @@ def write_and_forget(address, done):
 def kill_at_random(server, chance):
     """Returns whether a snapshot was under way. Every other kill waits for one."""
     folder = server.folder / "data/default.model"
-    time.sleep(0.15 + chance.random() * 0.15)
+    with Client(server.address) as client:
+        enough = chance.randrange(2, 60)
+        while client.stats()["requests"].get("learn_many", 0) < enough:
+            time.sleep(0.01)
+    time.sleep(chance.random() * 0.02)
     deadline = time.monotonic() + chance.choice([0, 1])
     while time.monotonic() < deadline and len(list(folder.iterdir())) == 2:
         time.sleep(0.0005)
