@@ -7,34 +7,27 @@ import numpy as np
 from openknn import archive
 from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError
+from openknn.metric.base import Metric
 from openknn.search.embedding import Embedding
 
 
-class _Mapped:
-    """A metric given by one array. A store takes over its `embedding`, and adds an origin."""
+class _Mapped(Metric):
+    """A metric given by arrays. A store takes over its `embedding`, with an origin of its own."""
 
-    embedding: Embedding
-    _given: np.ndarray
-
-    def __init__(self, given: Any) -> None:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__} metric, {self.embedding.width} -> {self.embedding.out_width} features>"
-        )
+    def __init__(self, embedding: Embedding, **given: Any) -> None:
+        self.embedding, self.width, self.out_width = embedding, embedding.width, embedding.out_width
+        self._given = given
 
     def transform(self, X: Any) -> np.ndarray:
-        """Map a batch to float32 rows, between which this metric is Euclidean distance."""
-        return self.embedding.many(as_matrix(X, self.embedding.width))
+        return self.embedding.many(as_matrix(X, self.width))
 
     def state(self) -> archive.State:
-        return {"given": self._given}
+        return dict(self._given)
 
     @classmethod
     @archive.restoring()
     def from_state(cls, state: archive.State) -> Self:
-        return cls(state["given"])
+        return cls(**state)
 
 
 class Linear(_Mapped):
@@ -43,6 +36,8 @@ class Linear(_Mapped):
     Parameters
     ----------
     matrix : array of shape (n_features, n_components)
+    origin : array of shape (n_features,)
+        Subtracted first. It changes no distance, but keeps the precision of data that lies far from zero.
 
     Examples
     --------
@@ -50,9 +45,10 @@ class Linear(_Mapped):
     array([[5.]], dtype=float32)
     """
 
-    def __init__(self, matrix: Any) -> None:
-        self.matrix = self._given = as_matrix(matrix, None).astype(np.float32)
-        self.embedding = Embedding(len(self.matrix), matrix=self.matrix)
+    def __init__(self, matrix: Any, origin: Any = None) -> None:
+        self.matrix = as_matrix(matrix, None).astype(np.float32)
+        embedding = Embedding(len(self.matrix), origin=origin, matrix=self.matrix)
+        super().__init__(embedding, matrix=self.matrix, origin=embedding.origin)
 
 
 class Weighted(_Mapped):
@@ -70,12 +66,12 @@ class Weighted(_Mapped):
     """
 
     def __init__(self, weights: Any) -> None:
-        self.weights = self._given = as_vector(weights, None).astype(np.float64)
+        self.weights = as_vector(weights, None).astype(np.float64)
         if self.weights.min() < 0:
             raise InputError(f"weight {self.weights.argmin()} is {self.weights.min():g}; use zero or more")
         if not self.weights.any():
             raise InputError("all weights are zero; give at least one feature a positive weight")
-        self.embedding = Embedding(len(self.weights), scale=np.sqrt(self.weights))
+        super().__init__(Embedding(len(self.weights), scale=np.sqrt(self.weights)), weights=self.weights)
 
 
 class Mahalanobis(_Mapped):
@@ -94,7 +90,7 @@ class Mahalanobis(_Mapped):
     """
 
     def __init__(self, matrix: Any) -> None:
-        self.matrix = self._given = as_matrix(matrix, None).astype(np.float64)
+        self.matrix = as_matrix(matrix, None).astype(np.float64)
         if not self.matrix.size or self.matrix.shape != self.matrix.T.shape:
             raise InputError(f"a Mahalanobis matrix must be square, got shape {self.matrix.shape}")
         # Factor at a unit diagonal, so that features in very different units all keep their precision.
@@ -109,4 +105,4 @@ class Mahalanobis(_Mapped):
                 "a Mahalanobis matrix must be positive semi-definite and not zero; pass an inverse covariance"
             )
         root = vectors[:, values > 0] * np.sqrt(values[values > 0])
-        self.embedding = Embedding(len(scale), scale=scale, matrix=root)
+        super().__init__(Embedding(len(scale), scale=scale, matrix=root), matrix=self.matrix)

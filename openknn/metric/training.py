@@ -1,0 +1,132 @@
+"""Train a Network with PyTorch and pytorch-metric-learning. Only `deep` imports this."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from pytorch_metric_learning import losses, miners
+from pytorch_metric_learning.distances import DotProductSimilarity
+
+from openknn.metric.descent import principal_axes
+from openknn.metric.examples import Examples
+from openknn.metric.fitting import Job
+from openknn.metric.network import Network
+from openknn.metric.pairs import pair_squares
+
+_HIDDEN, _OUTPUTS = 256, 64
+_BATCH, _FEWEST_PER_CLASS = 128, 4
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 300, 3_000
+_RATE, _DECAY = 5e-3, 0.05
+_SHARPNESS = 10  # cosines times this are logits
+_MARGIN = 0.4
+_NOISE = 0.9  # of the usual distance to the nearest classmate
+_SHORTCUT = 1.2  # its usual length, beside the layers' 1
+_STRANGER_COSINE, _STRANGER_WEIGHT = 0.5, 0.5
+_SAMPLE = 4_000
+
+
+class Recipe(NamedTuple):
+    """The checked options of `deep`."""
+
+    loss: str
+    mining: str | None
+    out_width: int | None
+    steps: int | None
+
+    def fit(self, job: Job) -> Network:
+        codes = np.unique(job.examples.codes, return_inverse=True)[1].astype(np.int32)
+        examples = Examples(job.start.transform(job.examples.X), codes)
+        n_kept = min(examples.X.shape[1], self.out_width // 2 if self.out_width else _OUTPUTS)
+        axes = principal_axes(examples.X[:_SAMPLE], n_kept, job.rng)
+        n_outputs = self.out_width - axes.shape[1] if self.out_width else _OUTPUTS
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():  # leave the caller's own seed alone
+            torch.default_generator.manual_seed(int(job.rng.integers(2**62)))
+            layers = self._train(job._replace(examples=examples), n_outputs)
+        weights = [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in layers[::2]]
+        return Network(job.start.centre, job.start.scale, weights, axes * _SHORTCUT / np.sqrt(len(axes)))
+
+    def _train(self, job: Job, n_outputs: int) -> Any:
+        examples, rng = job.examples, job.rng
+        layers, criterion = _layers(examples.X.shape[1], n_outputs), self._criterion(examples, n_outputs)
+        miner = self._miner()
+        steps = self.steps or int(np.clip(_EPOCHS * len(examples.X) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
+        parameters = [*layers.parameters(), *criterion.parameters()]
+        optimiser = torch.optim.AdamW(parameters, _RATE, weight_decay=_DECAY, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimiser, _RATE, total_steps=steps + 20, pct_start=0.1
+        )
+        noise = _NOISE * _usual_gap(examples)
+        for _, batch in zip(job.steps(steps), balanced_batches(examples, rng), strict=False):
+            inputs = torch.from_numpy(np.vstack([batch.X, _strangers(batch, rng)]))
+            outputs = torch.nn.functional.normalize(layers(inputs + noise * torch.randn_like(inputs)))
+            real, made_up = outputs[: len(batch.X)], outputs[len(batch.X) :]
+            labels = torch.from_numpy(batch.codes).long()
+            loss = criterion(real, labels, miner and miner(real, labels))
+            optimiser.zero_grad()
+            (loss + _STRANGER_WEIGHT * _stranger_loss(real, labels, made_up)).backward()
+            optimiser.step()
+            schedule.step()
+        return layers
+
+    def _criterion(self, examples: Examples, width: int) -> Any:
+        n_classes = int(examples.codes.max()) + 1
+        return {
+            "classification": lambda: losses.NormalizedSoftmaxLoss(n_classes, width, 1 / _SHARPNESS),
+            "contrastive": losses.ContrastiveLoss,
+            "triplet": lambda: losses.TripletMarginLoss(_MARGIN),
+            "npairs": lambda: losses.NPairsLoss(distance=_SharpCosine()),
+            "proxy": lambda: losses.ProxyAnchorLoss(n_classes, width),
+        }[self.loss]().float()
+
+    def _miner(self) -> Any:
+        if self.mining == "semihard":
+            return miners.TripletMarginMiner(_MARGIN, type_of_triplets="semihard")
+        return miners.BatchHardMiner() if self.mining == "hard" else None
+
+
+class _SharpCosine(DotProductSimilarity):
+    """Plain cosines make so flat a softmax that N-pairs could never be satisfied."""
+
+    def compute_mat(self, queries: torch.Tensor, references: torch.Tensor) -> torch.Tensor:
+        return _SHARPNESS * super().compute_mat(queries, references)
+
+
+def balanced_batches(examples: Examples, rng: np.random.Generator) -> Iterator[Examples]:
+    """Endless shuffled batches, with as many rows of each class in them as of any other."""
+    order, sizes = np.argsort(examples.codes), np.bincount(examples.codes)
+    firsts, per_class = np.cumsum(sizes) - sizes, max(_BATCH // len(sizes), _FEWEST_PER_CLASS)
+    while True:
+        chosen = rng.choice(len(sizes), min(_BATCH // per_class, len(sizes)), replace=False)
+        classes = rng.permutation(chosen.repeat(per_class))
+        yield examples.take(order[firsts[classes] + rng.integers(sizes[classes])])
+
+
+def _layers(width: int, n_outputs: int) -> torch.nn.Sequential:
+    linear, relu = torch.nn.Linear, torch.nn.ReLU
+    layers = linear(width, _HIDDEN), relu(), linear(_HIDDEN, _HIDDEN), relu(), linear(_HIDDEN, n_outputs)
+    return torch.nn.Sequential(*layers).float()
+
+
+def _usual_gap(examples: Examples) -> float:
+    """How far a point usually lies from its nearest classmate, in one feature."""
+    anchors = np.arange(min(len(examples.X), 500))
+    squares = pair_squares(examples.X, anchors, examples.friends(anchors, 1))
+    squares = squares[np.isfinite(squares) & (squares > 0)]
+    return float(np.sqrt(np.median(squares) / examples.X.shape[1])) if len(squares) else 0.0
+
+
+def _strangers(batch: Examples, rng: np.random.Generator) -> np.ndarray:
+    """Points of no class: blends of two classes' rows, and rows that take each feature from one of two."""
+    rows = np.flatnonzero(batch.codes[:-1] != batch.codes[1:])
+    shares = rng.random((len(rows), batch.X.shape[1]), np.float32).round()
+    shares[::2] = rng.uniform(0.3, 0.7, (len(shares[::2]), 1))
+    return shares * batch.X[rows] + (1 - shares) * batch.X[rows + 1]
+
+
+def _stranger_loss(real: torch.Tensor, labels: torch.Tensor, made_up: torch.Tensor) -> torch.Tensor:
+    """Keep made-up points away from the centres of the batch's classes, which leaves room for new classes."""
+    members = (labels == labels.unique()[:, None]).to(real.dtype)
+    centres = torch.nn.functional.normalize(members @ real)
+    logits = _SHARPNESS * (made_up @ centres.T - _STRANGER_COSINE)
+    return torch.nn.functional.softplus(logits.logsumexp(dim=1)).mean()
