@@ -32,6 +32,13 @@ def _checked(name: str) -> str:
     return name
 
 
+def new_model(kind: str, options: dict[str, Any]) -> Any:
+    known = inspect.signature(model_class(kind)).parameters
+    if unknown := options.keys() - known:
+        raise InputError(f"there is no option {min(unknown)!r:.80}; choose from {', '.join(known)}")
+    return model_class(kind)(**options)
+
+
 class Catalog:
     """Models by name. Without a folder they live in memory. A stored model is read on first use."""
 
@@ -57,11 +64,8 @@ class Catalog:
 
     def create(self, name: str, kind: str, options: dict[str, Any]) -> None:
         """Make a model, or check that the one of this name has this kind and these options."""
-        known = inspect.signature(model_class(kind)).parameters
-        if unknown := options.keys() - known:
-            raise InputError(f"there is no option {min(unknown)!r:.80}; choose from {', '.join(known)}")
-        model = model_class(kind)(**options)
-        if name not in self.names:
+        model = new_model(kind, options)
+        if name not in self.names or (options and kind == self[name].kind and self._is_untouched(name)):
             self.add(name, kind, model)
             return
         if self[name].kind != kind:
@@ -71,14 +75,17 @@ class Catalog:
         wanted, present = model.options, self[name].sound_model().options
         for option in options:
             if METRIC.pack(wanted.get(option)) != METRIC.pack(present.get(option)):
+                has = f"{option}={present[option]!r}" if option in present else f"the default {option}"
                 raise InputError(
-                    f"model {name!r} has {option}={present.get(option, known[option].default)!r}, not "
-                    f"{options[option]!r}; leave the option out, or start another model"
+                    f"model {name!r} has {has}, not {options[option]!r}; leave the option out, or start "
+                    "another model"
                 )
 
     def add(self, name: str, kind: str, model: Any) -> None:
         if _checked(name) in self.names:
-            raise InputError(f"model {name!r} exists already; drop it first, or use another data folder")
+            if not self._is_untouched(name):
+                raise InputError(f"model {name!r} exists already; drop it first, or use another data folder")
+            self.drop(name)
         if len(self.names) >= MAX_MODELS:
             raise LimitError(f"a server holds at most {MAX_MODELS} models; drop one first")
         if self.folder:
@@ -106,6 +113,15 @@ class Catalog:
             shutil.rmtree(doomed)
         self.opened.pop(name, None)
         self.names.discard(name)
+
+    def _is_untouched(self, name: str) -> bool:
+        """Whether the model is just what a plain `create` makes, so that replacing it loses nothing."""
+        kind, model = self[name].kind, self[name].sound_model()
+
+        def saved(each: Any) -> bytes:  # loading may respell a value, as False for 0
+            return b"".join(archive.pieces(kind, each.from_state(each.state()).state()))
+
+        return not len(model) and saved(model) == saved(new_model(kind, {}))
 
     def close(self) -> None:
         while self.opened:

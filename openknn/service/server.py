@@ -14,7 +14,7 @@ import zmq
 
 from openknn.errors import InputError
 from openknn.service import addresses, protocol, snapshots
-from openknn.service.catalog import Catalog
+from openknn.service.catalog import Catalog, new_model
 from openknn.service.dispatch import Dispatcher
 from openknn.service.keys import Access
 from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, model_class
@@ -69,6 +69,7 @@ def serve(settings: Settings) -> None:
 
 
 def _open_models(catalog: Catalog, settings: Settings) -> None:
+    wake(DEFAULT_KIND, new_model(DEFAULT_KIND, settings.options))  # a misspelt encoder must not be stored
     if settings.load:
         catalog.add(DEFAULT_MODEL, DEFAULT_KIND, model_class(DEFAULT_KIND).load(settings.load))
     if settings.options or DEFAULT_MODEL not in catalog.names:

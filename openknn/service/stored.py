@@ -67,7 +67,11 @@ class Stored(Hosted):
         return self._model
 
     def commit(self) -> list[tuple[int, Any]]:
-        self._journal.sync()
+        try:
+            self._journal.sync()
+        except StorageError:
+            self._unsound = True  # it is ahead of the disk for good, and must answer no more
+            raise
         if self._snapshot_is_due():
             self._snapshot_in_background()
         return super().commit()

@@ -104,12 +104,21 @@ def test_the_folder_is_private_and_locked(model, data):
 
 
 def test_options_are_kept_and_never_silently_replaced(data):
+    Recognizer.open(data).close()  # with neither options nor points, it has nothing to lose
     Recognizer.open(data, k=3).close()
     with pytest.raises(InputError, match="has k=3, not 5"):
         Recognizer.open(data, k=5)
     for options in ({}, {"k": 3}, {"k": 3, "seed": 0}):
         with Recognizer.open(data, **options) as model:
             assert model.options["k"] == 3
+
+
+def test_a_model_with_points_is_never_replaced(model, data):
+    model.learn([1.0], "ada")
+    model.close()
+    with pytest.raises(InputError, match="has the default k, not 5"):
+        Recognizer.open(data, k=5)
+    assert size_of(data) == 1
 
 
 def test_an_encoder_function_runs_once_and_the_journal_keeps_its_vectors(data, crash):
@@ -253,8 +262,9 @@ def test_after_a_failed_sync_nothing_more_is_acknowledged(model, data, monkeypat
         patch.setattr(os, "fsync", broken)
         with pytest.raises(StorageError, match="check the disk"):
             model.learn([2.0], "ada")
-    with pytest.raises(StorageError, match="check the disk"):
-        model.learn([3.0], "ada")
+    for call in (lambda: model.learn([3.0], "ada"), lambda: model.classes):
+        with pytest.raises(StorageError, match="check the disk"):
+            call()
     model.close()
     assert size_of(data) == 1
 
