@@ -19,7 +19,7 @@ from openknn.search.signs import SIGNS
 from openknn.search.table import Table
 
 _NEIGHBOURS = 32  # cells that may hand points to a new anchor
-_SAMPLE, _ROUNDS = 32, 5  # points for each anchor, and rounds of k-means, in a bulk load
+_SAMPLE, _ROUNDS = 64, 6  # points for each anchor, and rounds of k-means, in a bulk load
 
 # For each cell: its size when its anchor was placed, the arrivals since, and a size up to which it need
 # not try to split again, because its points are too alike.
@@ -130,8 +130,8 @@ class Anchors:
 
     @property
     def _usual_size(self) -> int:
-        """Cells grow with the root of the store, which balances routing against scanning."""
-        return max(160, math.isqrt(self._table.size) // 3)
+        """Cells grow with the store, which balances routing against scanning."""
+        return max(160, math.isqrt(self._table.size) // 2)
 
     def _set_anchors(self, anchors: np.ndarray) -> None:
         """Start over with empty cells. An anchor's id, its slot and its cell are one number."""

@@ -1,5 +1,7 @@
 """Approximate search: sign codes choose candidates, which are measured; exact audits set the effort."""
 
+import math
+
 import numpy as np
 
 from openknn import archive
@@ -176,7 +178,8 @@ class Approximate:
         self._plans = {}
         usual = audits.least_effort(self._stored, _USUAL_K, self._recall)
         are_harder = usual and audits.falls_short(self._asked, _USUAL_K, usual, self._recall)
-        self._query_gap = 1 if len(self._asked) < (2 * _FEWEST if are_harder else 32) else 256
+        rare = max(256, math.isqrt(self._table.size))  # audits then take about a twentieth of the time
+        self._query_gap = 1 if len(self._asked) < (2 * _FEWEST if are_harder else 32) else rare
 
     def _audit(self, queries: np.ndarray, own_slots: np.ndarray | None) -> np.ndarray:
         """What each query needs to find each of its true neighbours, leaving out its own slot."""

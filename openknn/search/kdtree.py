@@ -333,5 +333,5 @@ def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int
             depth += 1
         if gap <= limit:
             if depth and waiting_gaps[depth - 1] <= limit and not _child(tree, int64(waiting[depth - 1])):
-                cells.prefetch_page(pages, pages.heads[waiting[depth - 1]], int64(PAGE))
+                cells.prefetch_page(pages, pages.heads[waiting[depth - 1]])
             _scan_leaf(tree, node, shortlist, guesses)

@@ -96,19 +96,25 @@ class Pages:
 
 
 @helper(inline=True)
-def first_count(pages: Pointer, cell: int) -> int:
+def _first_count(pages: Pointer, cell: int) -> int:
     """The number of points on the first page of a cell that has any."""
     return (pages.counts[cell] - 1 & PAGE - 1) + 1
 
 
 @helper(inline=True)
-def prefetch_page(pages: Pointer, page: int, count: int) -> None:
-    """Start to load a page that holds `count` points."""
-    for lane in range(0, count, STRIP):
-        prefetch(pages.slot_at + (page * PAGE + lane))
-        words = column(pages, page * PAGE + lane)
-        for word in range(pages.words):
-            prefetch(words + word * BLOCK)
+def first_page(pages: Pointer, cell: int) -> tuple[int, int]:
+    """A cell's first page, or -1 if it is empty, and the points on it. `next_pages` leads to full ones."""
+    return pages.heads[cell] if pages.counts[cell] else -1, _first_count(pages, cell)
+
+
+@helper(inline=True)
+def prefetch_page(pages: Pointer, page: int) -> None:
+    slots, blocks = pages.slot_at + page * PAGE, pages.blocks + page * PAGE * pages.words
+    for word in range(pages.words):
+        for lane in range(0, PAGE, STRIP):
+            prefetch(blocks + (word * PAGE + lane))
+    for lane in range(0, PAGE, STRIP):
+        prefetch(slots + lane)
 
 
 @helper(inline=True)
@@ -133,12 +139,12 @@ def insert(pages: Pointer, cell: int, slot: int, centre: Pointer) -> None:
 @helper
 def _drop_first_page(pages: Pointer, cell: int) -> None:
     page, last, size = pages.heads[cell], pages.n_pages - 1, PAGE * pages.words
-    pages.counts[cell] -= first_count(pages, cell)
+    pages.counts[cell] -= _first_count(pages, cell)
     pages.heads[cell], pages.n_pages = pages.next_pages[page], last
     if page != last:
         owner = pages.owners[page] = pages.owners[last]
         link = pages.heads + owner
-        used = first_count(pages, owner) if link[0] == last else PAGE
+        used = _first_count(pages, owner) if link[0] == last else PAGE
         while link[0] != last:
             link = pages.next_pages + link[0]
         link[0], pages.next_pages[page] = page, pages.next_pages[last]
@@ -154,7 +160,7 @@ def evict(pages: Pointer, slot: int) -> int:
     """Take a point out of its cell, and return that cell."""
     seat = pages.seat_of[slot]
     cell = int64(pages.owners[seat // PAGE])
-    newest = pages.heads[cell] * PAGE + first_count(pages, cell) - 1
+    newest = pages.heads[cell] * PAGE + _first_count(pages, cell) - 1
     gap, filler = column(pages, seat), column(pages, newest)
     for word in range(pages.words):
         gap[word * BLOCK] = filler[word * BLOCK]
@@ -183,7 +189,7 @@ def empty(pages: Pointer, cell: int, slots: Pointer) -> int:
     """Take all points out of a cell, list their slots, and return their number."""
     total = pages.counts[cell]
     while pages.counts[cell]:
-        count = first_count(pages, cell)
+        count = _first_count(pages, cell)
         copy(slots + (pages.counts[cell] - count), pages.slot_at + pages.heads[cell] * PAGE, count)
         _drop_first_page(pages, cell)
     return total

@@ -9,12 +9,13 @@ from openknn.search import shortlist as shortlists
 from openknn.search.codes import measure_euclidean, query_words
 from openknn.search.lanes import BLOCK, STRIP
 from openknn.search.native import Pointer, as_floats, as_ints, int64, prefetch
-from openknn.search.pages import PAGE, first_count, open_pages, prefetch_page
+from openknn.search.pages import PAGE, first_page, open_pages, prefetch_page
 from openknn.search.plan import open_plan, run_inner
 from openknn.search.shortlist import open_shortlist
 from openknn.search.table import open_table
 
 _RUN = 4096  # guesses that are sifted together
+_WORDS_AHEAD = 1600  # how far prefetching runs ahead of the scan
 _WIDEST_GAP = np.float32(2)
 
 
@@ -50,28 +51,28 @@ def scan_bytes(width: int) -> int:
 
 
 @helper(inline=True)
-def _prefetch_cell(pages: Pointer, cell: int) -> None:
-    if pages.counts[cell]:
-        page, count = pages.heads[cell], first_count(pages, cell)
-        for _ in range(3):
-            prefetch_page(pages, page, count)
-            page, count = pages.next_pages[page], PAGE
-            if page < 0:
-                break
+def _prefetch_next(pages: Pointer, route: Pointer, probes: int, rank: int, page: int) -> tuple[int, int]:
+    """Step a cursor to the next page that will be probed, and start to load it."""
+    page = pages.next_pages[page] if page >= 0 else -1
+    while page < 0 and rank + 1 < probes:
+        rank += 1
+        page = first_page(pages, route.slots[rank])[0]
+    if page >= 0:
+        prefetch_page(pages, page)
+    return rank, page
 
 
 @helper(inline=True)
 def _probe(pages: Pointer, route: Pointer, probes: int, shortlist: Pointer, guesses: Pointer) -> None:
     slots, prepared = as_ints(guesses + (_RUN + 2 * PAGE)), guesses + 2 * (_RUN + 2 * PAGE)
-    width, filled = route.width, int64(0)
-    _prefetch_cell(pages, route.slots[0])
+    width, filled, rank_ahead, page_ahead = route.width, int64(0), int64(-1), int64(-1)
+    for _ in range(1 + _WORDS_AHEAD // (PAGE * pages.words)):
+        rank_ahead, page_ahead = _prefetch_next(pages, route, probes, rank_ahead, page_ahead)
     for rank in range(probes):
-        cell = route.slots[rank]
-        if rank + 1 < probes:
-            _prefetch_cell(pages, route.slots[rank + 1])
-        signs.prepare(route.query, route.points + cell * width, width, prepared)
-        page, count = pages.heads[cell] if pages.counts[cell] else -1, first_count(pages, cell)
+        signs.prepare(route.query, route.points + route.slots[rank] * width, width, prepared)
+        page, count = first_page(pages, route.slots[rank])
         while page >= 0:
+            rank_ahead, page_ahead = _prefetch_next(pages, route, probes, rank_ahead, page_ahead)
             signs.guess(pages.blocks + page * PAGE * pages.words, count, width, prepared, guesses + filled)
             for lane in range(0, PAGE, BLOCK):
                 lanes.store(slots + (filled + lane), lanes.load_block(pages.slot_at + (page * PAGE + lane)))
@@ -118,8 +119,8 @@ def follow_removal(address: int, slot: int) -> tuple[int, bool]:
     pages = open_pages(address)
     was_anchor = _is_anchor(pages, int64(pages.seat_of[slot]))
     cell = cells.follow_removal(pages, slot)
-    page, count = pages.heads[cell] if was_anchor and pages.counts[cell] else -1, first_count(pages, cell)
-    while page >= 0:
+    page, count = first_page(pages, cell)
+    while was_anchor and page >= 0:
         for lane in range(count):
             if _is_anchor(pages, page * PAGE + lane):
                 return cell, False
@@ -152,7 +153,7 @@ def release_strays(
     points, width = open_table(pages.table).points, anchors.width
     for i in range(len(near)):
         cell = near[i]
-        page, count = pages.heads[cell] if pages.counts[cell] else -1, first_count(pages, cell)
+        page, count = first_page(pages, cell)
         while page >= 0:
             slots = pages.slot_at + page * PAGE
             for lane in range(count):
