@@ -31,7 +31,10 @@ class Buffer:
     def resize(self, rows: int) -> None:
         """Change the number of rows. Views of the old array stay readable, but may go stale."""
         size = rows * self.row_bytes
-        if size >= 24 * _HUGE_PAGE:  # only a mapping of whole huge pages keeps them when it moves
+        # Only a mapping of whole huge pages keeps them when it moves. One that is filled at once
+        # would pay for the last of them in full, so it is rounded up only if that is a small share.
+        grows_gradually = len(self) < rows < 2 * len(self)
+        if size >= (_SMALLEST_MAPPING if grows_gradually else 24 * _HUGE_PAGE):
             size += -size % _HUGE_PAGE
         if size < _SMALLEST_MAPPING or not self._remap(size):
             memory = _allocate(size)

@@ -190,6 +190,11 @@ def to_floats(builder: Any, lanes: Lanes, values: Any) -> Any:
     return builder.sitofp(values, ir.VectorType(_F32, lanes.count))
 
 
+@_operation(lambda lanes: Lanes(types.float32, lanes.count))
+def as_float_bits(builder: Any, lanes: Lanes, values: Any) -> Any:
+    return builder.bitcast(values, ir.VectorType(_F32, lanes.count))
+
+
 @_operation(lambda lanes: Lanes(types.int32, lanes.count))
 def to_ints(builder: Any, lanes: Lanes, values: Any) -> Any:
     """Round to the nearest integer, for magnitudes below 2**22."""

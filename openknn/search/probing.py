@@ -110,7 +110,7 @@ def seat(address: int, anchors_address: int, slots: np.ndarray, targets: np.ndar
 
 @helper(inline=True)
 def _is_anchor(pages: Pointer, seat: int) -> bool:
-    return cells.column(pages, seat)[signs.NORM * BLOCK] == 0
+    return cells.column(pages, seat)[signs.SIZES * BLOCK] == 0
 
 
 @kernel(allocates=False)

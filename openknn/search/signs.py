@@ -15,7 +15,7 @@ from openknn.search.codes import ERROR, Codec, measure_euclidean
 from openknn.search.lanes import BLOCK, STRIP, load_block, load_rest, load_strip
 from openknn.search.native import Pointer, as_floats, as_ints, as_shorts
 
-_SCALE, NORM, _BITS = range(3)  # the words of a code
+SIZES, _BITS = range(2)  # a code's words: the top halves of two floats, its square and its scale; its signs
 _STEP, _SQUARE, _MIDDLE, _PLANES = range(1, 5)  # those of a query, after its error
 
 _LEVEL = 0.4  # of a query's 16 levels, in standard deviations
@@ -61,7 +61,8 @@ def _encode(point: Pointer, centre: Pointer, width: int, code: Pointer) -> None:
     for j in range(0, _n_bits(width), STRIP):
         as_shorts(code + _BITS)[j >> 4] = lanes.strip_of(0.0) < load_strip(values + j)
         sizes += lanes.magnitude(load_strip(values + j))
-    code[_SCALE], code[NORM] = square / lanes.total(sizes) * gain, square
+    values[0], values[1] = square, square / lanes.total(sizes) * gain
+    as_ints(code)[SIZES] = as_ints(values)[0] & -0x10000 | as_ints(values)[1] + 0x8000 >> 16
 
 
 @helper(strict=True)
@@ -105,8 +106,9 @@ def guess(blocks: Pointer, count: int, width: int, query: Pointer, guesses: Poin
             fours += _differing(stored, planes[2])
             eights += _differing(stored, planes[3])
         against = lanes.to_floats(ones + (twos << 1) + (fours << 2) + (eights << 3)) - query[_MIDDLE]
-        squares = load_block(block + NORM * BLOCK) + query[_SQUARE]
-        lanes.store(guesses + first, against * load_block(block + _SCALE * BLOCK) * query[_STEP] + squares)
+        squares = load_block(block + SIZES * BLOCK) + query[_SQUARE]  # the scale's bits barely change it
+        scales = lanes.as_float_bits(load_block(as_ints(block) + SIZES * BLOCK) << 16)
+        lanes.store(guesses + first, against * scales * query[_STEP] + squares)
 
 
 SIGNS = Codec(
