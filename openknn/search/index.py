@@ -114,6 +114,15 @@ class Index:
         raise InputError(f"id {id} is in use; give each point its own")
 
     def add_many(self, points: np.ndarray, ids: Any) -> np.ndarray:
+        """`extend`, and return the new slots."""
+        self.extend(points, ids)
+        return np.arange(len(self) - len(points), len(self))
+
+    def extend(self, points: np.ndarray, ids: Any, layout: archive.State | None = None) -> None:
+        """Store copies of points in the next slots.
+
+        To restore an index exactly, give a new one all its points in slot order, and its `layout_state()`.
+        """
         ids, start = np.require(ids, np.int64, ["C", "A", "W"]), len(self)
         if _repeats(ids) or (start and (self._table.find_many(ids) >= 0).any()):
             raise InputError("some of the ids are repeated or in use; give each point its own")
@@ -121,12 +130,11 @@ class Index:
             if len(ids):
                 self._table.extend(points, ids)
                 self._layout.added_many(start)
-                if len(self) >= self._move_at:
-                    self._move_over(sample_now=len(ids) > 1)
+                if layout or len(self) >= self._move_at:
+                    self._move_over(len(ids) > 1 and not layout, layout)
         except BaseException:
             self._recover(start)
             raise
-        return np.arange(start, len(self))
 
     def remove(self, id: int) -> None:
         table = self._table
@@ -188,10 +196,12 @@ class Index:
         radius: float = math.inf,
         as_ids: bool = False,
         skip: tuple[str, Any] | None = None,
+        exact: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         """`nearest` for each row, on all cores. Rows that come out short end in -1 and infinity.
 
         With `skip=(name, values)`, row i passes over the points whose int32 column `name` holds `values[i]`.
+        Such a search is `exact`, whatever the index's recall.
         """
         groups, skipped = 0, np.empty(0, np.int32)
         if skip:
@@ -200,7 +210,7 @@ class Index:
                 raise InputError("skip needs an int32 column and one value for each point")
             groups = column.address
         k = min(k, len(self))
-        plan = self._layout.plan(k, exact=bool(skip) or not k)
+        plan = self._layout.plan(k, exact or bool(skip) or not k)
         return plan.search_many(points, k, radius, as_ids, groups, skipped.ctypes.data)
 
     def watch(self, queries: np.ndarray) -> None:
@@ -218,6 +228,10 @@ class Index:
             return Stats(layout.name, len(self), recall=1.0, audits=0, cells=0)
         return Stats(layout.name, len(self), *layout.measured_recall(k), cells=len(layout.filter))
 
+    def layout_state(self) -> archive.State | None:
+        """What answers depend on besides the points: the cells and audits of approximate search."""
+        return self._layout.state() if isinstance(self._layout, Approximate) else None
+
     def state(self) -> archive.State:
         size = len(self)
         return {
@@ -227,7 +241,7 @@ class Index:
             "points": self.points[:size].copy(),
             "ids": self.ids[:size].copy(),
             "columns": {name: column[:size].copy() for name, column in self.columns.items()},
-            "approximate": self._layout.state() if isinstance(self._layout, Approximate) else None,
+            "layout": self.layout_state(),
         }
 
     @classmethod
@@ -237,14 +251,10 @@ class Index:
         points, columns = archive.checked(state["points"], "f4", None, None), state["columns"]
         if not points.shape[1] or not np.isfinite(points).all():
             raise ValueError("its points are not finite vectors")
-        layout = {name: (column.dtype, column.shape[1:]) for name, column in columns.items()}
-        index = cls(points.shape[1], state["distance"], state["recall"], state["kind"], layout)
-        if state["approximate"]:
-            index._move_at = math.inf
-        index.add_many(points, archive.checked(state["ids"], "i8", len(points)))
-        if state["approximate"]:
-            index._move_over(state=state["approximate"])
-        for name, (dtype, shape) in layout.items():
+        shapes = {name: (column.dtype, column.shape[1:]) for name, column in columns.items()}
+        index = cls(points.shape[1], state["distance"], state["recall"], state["kind"], shapes)
+        index.extend(points, archive.checked(state["ids"], "i8", len(points)), state["layout"])
+        for name, (dtype, shape) in shapes.items():
             index.columns[name][: len(points)] = archive.checked(columns[name], dtype, len(points), *shape)
         return index
 

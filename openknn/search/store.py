@@ -102,7 +102,7 @@ class Store:
             if len(X) and self._next_id < _SETTLING:
                 self._space.settle(X.shape[1], self._add_early(rows, ids))
             elif len(X):
-                self._index.add_many(self._space.embedding.many(rows), ids)
+                self._index.extend(self._space.embedding.many(rows), ids)
             self._next_id += len(X)
             return ids
 
@@ -212,8 +212,8 @@ class Store:
         if index is None or not np.array_equal(embedding.origin, space.embedding.origin):
             index = Index(embedding.out_width, space.distance, self.recall, self._kind)
             if self._early:
-                index.add_many(embedding.many(np.array(list(self._early.values()))), list(self._early))
-        index.add_many(embedding.many(rows), ids)
+                index.extend(embedding.many(np.array(list(self._early.values()))), list(self._early))
+        index.extend(embedding.many(rows), ids)
         self._index = index
         self._early = (
             self._early | dict(zip(ids.tolist(), map(np.copy, rows), strict=True)) if stop < _SETTLING else {}

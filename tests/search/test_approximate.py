@@ -127,7 +127,7 @@ def test_a_saved_store_gives_the_same_answers(rng, kind, tmp_path):
 
 def test_cells_that_do_not_fit_are_refused(rng):
     state = copy.deepcopy(filled(manifold(rng, 600), "anchors").state())
-    state["index"]["approximate"]["filter"]["cells"][5] = 10**6
+    state["index"]["layout"]["filter"]["cells"][5] = 10**6
     with pytest.raises(DamagedFileError):
         Store.from_state(state)
 
@@ -139,7 +139,7 @@ def test_a_removed_point_does_not_live_on_as_an_anchor(rng):
     store.add_many(X[0] + manifold(rng, 100))
 
     def is_an_anchor():
-        return (store.state()["index"]["approximate"]["filter"]["anchors"] == X[0]).all(axis=1).any()
+        return (store.state()["index"]["layout"]["filter"]["anchors"] == X[0]).all(axis=1).any()
 
     assert is_an_anchor()
     store.remove_many(range(400))
