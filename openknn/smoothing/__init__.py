@@ -1,0 +1,1 @@
+"""What density estimation and regression share: kernels, and sums of them over stored points."""
