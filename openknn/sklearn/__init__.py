@@ -1,7 +1,9 @@
 """openknn's models as scikit-learn estimators. They need the `sklearn` extra."""
 
 from openknn.sklearn.classifier import OpenSetClassifier
+from openknn.sklearn.regressor import KernelRegressor
 
 __all__ = [
+    "KernelRegressor",
     "OpenSetClassifier",
 ]
