@@ -11,11 +11,12 @@ from openknn.inputs.intake import Intake
 from openknn.labels import Codebook, Label, as_label
 from openknn.recognition.decider import Decider
 from openknn.recognition.events import ClassAdded, Subscribers
-from openknn.recognition.gallery import MERGED, Examples, Gallery, denial
+from openknn.recognition.gallery import INFERRED, MERGED, Examples, Gallery, denial
 from openknn.recognition.options import Options
 from openknn.recognition.pruning.cap import thin
 from openknn.recognition.upkeep import Upkeep, blank_decider
 
+_FAR_OFF = 1e3
 _NO_WAY_BACK = "a merged point cannot be taken out again, but `forget` deletes its whole class"
 
 
@@ -50,6 +51,10 @@ class Model:
         """The number of labelled points, which leaves out denials."""
         return int(self.decider.gallery.sizes.sum()) if self.decider else 0
 
+    @property
+    def has_room_for_a_class(self) -> bool:
+        return not self._cap or len(self.codebook.codes) < self._cap
+
     def admit(self, x: Any) -> tuple[Decider, np.ndarray]:
         """Check a vector, and return it with the decider that suits it."""
         if decider := self.decider:
@@ -62,6 +67,13 @@ class Model:
         vectors = self.intake.matrix(X, self.width)
         decider: Any = self.decider or (len(vectors) and blank_decider(vectors, self.options))
         return decider, vectors.astype(decider.gallery.dtype, copy=False) if decider else vectors
+
+    def settle(self, vector: np.ndarray) -> None:
+        """Fix the width by an observation. The view's origin outlasts it, so keeps only its rough offset."""
+        if not self.decider:
+            fractions, exponents = np.frexp(vector)
+            rough = np.ldexp(np.round(fractions, 3), exponents)
+            self.decider = blank_decider(np.where(abs(rough) > _FAR_OFF, rough, 1)[None], self.options)
 
     def check_labels(self, labels: list[Label]) -> None:
         self.codebook.check(labels)
@@ -111,10 +123,12 @@ class Model:
         try:
             slot = gallery.find(id)
         except NotFoundError as error:
-            if self.upkeep.sample.reserve is None:
-                raise
-            raise NotFoundError(f"{error}. Pruning may have merged it: {_NO_WAY_BACK}") from None
-        if gallery.column("sources")[slot] == MERGED:
+            merged = (
+                "" if self.upkeep.sample.reserve is None else f". Pruning may have merged it: {_NO_WAY_BACK}"
+            )
+            raise NotFoundError(f"{error}, or that of a recent observation{merged}") from None
+        source = gallery.column("sources")[slot]
+        if source == MERGED or (source == INFERRED and gallery.column("weights")[slot] > 1):
             raise InputError(f"point {id} has been merged with others, and {_NO_WAY_BACK}")
         return slot
 
@@ -125,6 +139,15 @@ class Model:
         gallery.remove_many(ids)
         self.upkeep.sample.discard("hosts", ids)
         self._points_left(codes)
+
+    def retract(self, label: Any) -> int:
+        """Delete the self-labelled points of one class, or of all. Return their number."""
+        is_meant = self.gallery.column("sources") == INFERRED
+        if label is not None:
+            is_meant &= self.gallery.column("codes") == self.codebook.find(label)
+        if count := int(np.count_nonzero(is_meant)):
+            self.remove(np.flatnonzero(is_meant))
+        return count
 
     def relabel(self, slot: int, label: Any) -> None:
         gallery, code = self.gallery, self.encode(label)

@@ -15,6 +15,8 @@ from openknn.labels import Label, as_label, as_labels
 from openknn.recognition import review
 from openknn.recognition.calibration import Rates
 from openknn.recognition.decider import Decider
+from openknn.recognition.discovery.discoverer import Discoverer, no_such_group
+from openknn.recognition.discovery.groups import Group
 from openknn.recognition.events import Event
 from openknn.recognition.gallery import Examples, denial
 from openknn.recognition.model import Model
@@ -23,6 +25,7 @@ from openknn.recognition.pruning.pruner import Pruning, prune
 from openknn.recognition.review import Enrolment, Suspect
 from openknn.recognition.tuning import Tuning
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
+from openknn.recognition.view import GivenView
 from openknn.recognition.weights import as_weight, as_weights
 
 
@@ -30,7 +33,7 @@ class Recognizer:
     """Names points of the classes that it has been shown, and says when a point is of none of them.
 
     No option is required: what is left out is chosen from the labelled data, and chosen again as that
-    grows. The first point that is stored sets the width. Threads may share a Recognizer.
+    grows. The first point stored or observed sets the width. Threads may share a Recognizer.
 
     Parameters
     ----------
@@ -91,6 +94,7 @@ class Recognizer:
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Options.__struct_fields__}
         self._model = Model(Options.checked(**given), Intake(encoder))
+        self._discoverer: Discoverer | None = None  # from the first observation on
         self._lock = threading.RLock()
 
     # Learning
@@ -156,26 +160,10 @@ class Recognizer:
         then goes to the row that fits it best, and the others are judged without it.
         """
         with self._lock:
-            (decider, vectors), labels = self._model.admit_many(X), self._model.codebook.labels
+            decider, vectors = self._model.admit_many(X)
             if not len(vectors):
-                return Verdicts(np.zeros(0, SUMMARY), np.zeros((0, 0), EVIDENCE), labels)
-            return Verdicts(*decider.many(vectors, bool(distinct)), labels)
-
-    def observe(self, x: Any) -> Verdict:
-        """The verdict on an unlabelled point of the stream, which gets an id."""
-        with self._lock:
-            verdict = self.recognize(x)
-            verdict.summary["id"] = self._model.next_id
-            self._model.next_id += 1
-            return verdict
-
-    def observe_many(self, X: Any) -> Verdicts:
-        """`observe` for each row, in order."""
-        with self._lock:
-            verdicts = self.recognize_many(X)
-            verdicts.summary["id"] = self._model.next_id + np.arange(len(verdicts))
-            self._model.next_id += len(verdicts)
-            return verdicts
+                return self._no_verdicts()
+            return Verdicts(*decider.many(vectors, bool(distinct)), self._model.codebook.labels)
 
     def suspects(self) -> list[Suspect]:
         """The examples whose labels are likely wrong, surest first."""
@@ -228,17 +216,80 @@ class Recognizer:
     def __repr__(self) -> str:
         return f"<Recognizer: {len(self):,} points in {len(self._model.codebook.codes):,} classes>"
 
+    # Discovering
+
+    def observe(self, x: Any) -> Verdict:
+        """The verdict on an unlabelled point of the stream, with an id and, if it is novel, its group.
+
+        The latest 4,096 novel points are held, to be grouped. So many others are kept too, so that
+        `relabel` can give any of them a label that arrives late.
+        """
+        with self._lock:
+            model = self._model
+            decider, vector = model.admit(x)
+            summary, evidence = decider.one(vector)
+            fields, discoverer = summary[0], self._discoverer or self._start_discovering(vector)
+            verdict = Verdict(fields, evidence[0], model.codebook.labels)
+            fields["id"], group = discoverer.note(vector, fields.item(), verdict.evidence)
+            if group != NONE:
+                fields["group"] = group
+            if model.events.waiting:
+                model.events.deliver()
+            return verdict
+
+    def observe_many(self, X: Any) -> Verdicts:
+        """`observe` for each row, in order."""
+        with self._changing() as model:
+            decider, vectors = model.admit_many(X)
+            if not len(vectors):
+                return self._no_verdicts()
+            if isinstance(decider.gallery.view, GivenView):
+                decider.gallery.view.space.rows(vectors)  # refuses a bad row before any is held
+            discoverer = self._discoverer or self._start_discovering(vectors[0])
+            return Verdicts(*discoverer.observe_many(vectors), model.codebook.labels)
+
+    def groups(self) -> list[Group]:
+        """The novel things that keep turning up, largest first, and then the fringes of known classes."""
+        with self._lock:
+            return self._discoverer.groups() if self._discoverer else []
+
+    def name(self, group: int, label: Label) -> int:
+        """Make a group a class, or add it to the class that has this label. Return its size.
+
+        Its points keep their ids. They count as self-labelled: they vote, but do not calibrate, and
+        `retract` takes them back.
+        """
+        with self._changing():
+            return self._discoverer_of(group).name(group, label)
+
+    def dismiss(self, group: int) -> None:
+        """Delete a group's points."""
+        with self._changing():
+            self._discoverer_of(group).dismiss(group)
+
+    def retract(self, label: Label | None = None) -> int:
+        """Delete the points that `name` or `auto_enroll` gave to a class, or to any. Return their number."""
+        with self._changing() as model:
+            return model.retract(label)
+
     # Correcting
 
     def remove(self, id: int) -> None:
-        """Delete an example or a denial. A class goes with its last example."""
+        """Delete an example, a denial or an observation. A class goes with its last example."""
         with self._changing() as model:
-            model.remove(np.array([model.find(id)]))
+            if self._discoverer and self._discoverer.vector(id) is not None:
+                self._discoverer.delete(id)
+            else:
+                model.remove(np.array([model.find(id)]))
 
     def relabel(self, id: int, label: Label) -> None:
-        """Move an example to another class, new or not."""
+        """Move an example to another class, new or not, or make an example of a recent observation."""
         with self._changing() as model:
-            model.relabel(model.find(id), label)
+            if self._discoverer and (vector := self._discoverer.vector(id)) is not None:
+                model.add(model.decider, int(id), vector, label, 1.0)
+                self._discoverer.delete(id)
+            else:
+                model.relabel(model.find(id), label)
 
     def rename(self, old: Label, new: Label) -> None:
         """Give a class another label. If a class has that label already, the two are merged."""
@@ -246,10 +297,12 @@ class Recognizer:
             model.rename(old, new)
 
     def forget(self, label: Label) -> int:
-        """Delete a class, and all that was measured on it. Return how many points it had."""
+        """Delete a class, all that was measured on it, and its observations. Return its number of points."""
         with self._changing() as model:
             code = model.codebook.find(label)
             size = int(model.gallery.sizes[code])
+            if self._discoverer:
+                self._discoverer.forget(code)
             model.drop_classes([code])
             return size
 
@@ -314,7 +367,7 @@ class Recognizer:
     def state(self) -> archive.State:
         """The whole model as builtins and arrays, which later calls leave untouched."""
         with self._lock:
-            return self._model.state()
+            return self._model.state() | {"discovery": self._discoverer and self._discoverer.state()}
 
     @classmethod
     def from_state(cls, state: archive.State) -> Self:
@@ -328,12 +381,26 @@ class Recognizer:
     @archive.restoring()
     def __setstate__(self, state: archive.State) -> None:
         self._model, self._lock = Model.from_state(state), threading.RLock()
+        self._discoverer = state["discovery"] and Discoverer.from_state(state["discovery"], self._model)
 
     @contextmanager
     def _changing(self) -> Iterator[Model]:
         with self._lock:
             yield self._model
             self._model.events.deliver()
+
+    def _no_verdicts(self) -> Verdicts:
+        return Verdicts(np.zeros(0, SUMMARY), np.zeros((0, 0), EVIDENCE), self._model.codebook.labels)
+
+    def _start_discovering(self, vector: np.ndarray) -> Discoverer:
+        self._model.settle(vector)
+        self._discoverer = Discoverer(self._model)
+        return self._discoverer
+
+    def _discoverer_of(self, group: Any) -> Discoverer:
+        if not self._discoverer:
+            raise no_such_group(group)
+        return self._discoverer
 
     def _teach(self, decider: Decider, vectors: np.ndarray, labels: list[Label], weights: Any) -> Examples:
         model, count = self._model, len(vectors)

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from openknn import archive
-from openknn.recognition.gallery import TAUGHT, Examples, Gallery
+from openknn.recognition.gallery import INFERRED, TAUGHT, Examples, Gallery
 
 _GOLDEN = (5**0.5 - 1) / 2
+_FEWEST_TAUGHT = 10
 
 
 class Probes(NamedTuple):
@@ -52,17 +53,22 @@ class Sample:
         return (ids * _GOLDEN + self._shift) % 1.0
 
     def draw(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
-        """Up to `count` taught examples, lowest priority first. `classes` marks the codes to draw from."""
+        """Up to `count` examples, lowest priority first. `classes` marks the codes to draw from.
+
+        Self-labelled points fill in only while the user has given next to no examples.
+        """
+        probes = self.draw_taught(gallery, count, classes)
+        if len(probes.hosts) >= _FEWEST_TAUGHT:
+            return probes
+        return probes.joined(self._stored(gallery, gallery.column("sources") == INFERRED, count, classes))
+
+    def draw_taught(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
         codes, reserve = gallery.column("codes"), self.reserve
         is_drawn = (codes >= 0) & (gallery.column("sources") == TAUGHT)
         if reserve is not None:
             stood_for = gallery.index.slots_of(self._stood_for)
             is_drawn[stood_for[stood_for >= 0]] = False
-        slots = np.flatnonzero(is_drawn)
-        if classes is not None:
-            slots = slots[classes[codes[slots]]]
-        examples = gallery.examples(slots[self._lowest(gallery.column("ids")[slots], count)])
-        probes = Probes(examples, examples.ids)
+        probes = self._stored(gallery, is_drawn, count, classes)
         if reserve is None:
             return probes
         probes = probes.joined(reserve if classes is None else reserve.take(classes[reserve.examples.codes]))
@@ -70,7 +76,7 @@ class Sample:
 
     def set_aside(self, gallery: Gallery, count: int) -> None:
         """Make the reserve, before the gallery is pruned."""
-        self.reserve = self.draw(gallery, count)
+        self.reserve = self.draw_taught(gallery, count)
         self._stood_for = gallery.column("ids")[gallery.column("sources") == TAUGHT]
 
     def rehost(self, gallery: Gallery, hosts: np.ndarray) -> None:
@@ -114,6 +120,15 @@ class Sample:
             archive.checked(self.reserve.examples.vectors, gallery.dtype, None, gallery.width)
             if not np.isin(self.reserve.examples.codes, np.flatnonzero(gallery.sizes)).all():
                 raise ValueError("its sample holds an example of no class")
+
+    def _stored(
+        self, gallery: Gallery, is_drawn: np.ndarray, count: int, classes: np.ndarray | None
+    ) -> Probes:
+        slots = np.flatnonzero(is_drawn)
+        if classes is not None:
+            slots = slots[classes[gallery.column("codes")[slots]]]
+        examples = gallery.examples(slots[self._lowest(gallery.column("ids")[slots], count)])
+        return Probes(examples, examples.ids)
 
     def _lowest(self, ids: np.ndarray, count: int) -> np.ndarray:
         priorities, rows = self.priority(ids), np.arange(len(ids))

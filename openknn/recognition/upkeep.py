@@ -7,7 +7,7 @@ from openknn import archive
 from openknn.recognition import holdout, tuning
 from openknn.recognition.calibration import Rates, Trial, fit_rule, try_examples
 from openknn.recognition.decider import Decider
-from openknn.recognition.gallery import Examples, Gallery
+from openknn.recognition.gallery import INFERRED, Examples, Gallery
 from openknn.recognition.judge import Rule
 from openknn.recognition.options import Options
 from openknn.recognition.sample import Probes, Sample
@@ -51,6 +51,11 @@ class Upkeep:
         self._spent = np.empty(0, np.int64)
         self._trials: list[Trial] = []  # of the calibration under way
         self._bursts = holdout.Bursts()
+
+    @property
+    def changes(self) -> int:
+        """How many points have ever come, gone or changed class."""
+        return self._counts.changes
 
     def with_options(self, options: Options) -> "Upkeep":
         """A copy that works under other options."""
@@ -123,6 +128,9 @@ class Upkeep:
             return decider
         trial, self._trials = Trial(*map(np.concatenate, zip(*self._trials, strict=True))), []
         rule, self.rates = fit_rule(trial, gallery, decider.ballot, options)
+        if options.threshold is None and (probes.examples.sources == INFERRED).any():
+            # Self-labelled points give a working threshold, but no rates, nor the bounds of the world.
+            rule, self.rates = rule._replace(calibrated=False, ood_rebuilt=np.inf, ood_angle=np.inf), Rates()
         return self._calibrated(decider, rule)
 
     def _draw(self, gallery: Gallery) -> Probes:

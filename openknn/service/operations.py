@@ -172,6 +172,7 @@ METHODS = [
     Operation("groups", READ, None),
     Operation("name", WRITE, None, group=INTEGER, label=LABEL),
     Operation("dismiss", ERASE, None, group=INTEGER),
+    Operation("retract", WRITE, INTEGER, label=LABEL.optional),
     Operation("tune", WRITE, None),
     Operation("suspects", READ, None),
     Operation("prune", WRITE, None, keep=NUMBER.optional, rule=TEXT.optional),

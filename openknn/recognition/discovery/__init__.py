@@ -1,0 +1,1 @@
+"""Find new classes among the novel points of a stream."""

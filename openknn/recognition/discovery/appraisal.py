@@ -1,0 +1,113 @@
+"""Is a cluster of novel points a thing of its own, the fringe of a known class, or a scatter of strays?"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from openknn.recognition.decider import Decider
+from openknn.recognition.gallery import Gallery
+from openknn.recognition.sample import Sample
+from openknn.recognition.verdict import NONE
+from openknn.recognition.view import GivenView
+from openknn.search.index import Index
+
+_CLEARANCE_RANK = 2  # one stored point may be astray, so the third nearest counts
+_FAR = 1.5  # past the threshold, in standard deviations of the known examples' novelty
+_USUAL_DEVIATION = 0.2
+_CROWD = 0.6  # of all the observations that look most like a class: too many to be its fringe
+_SURPRISE = 7.0  # minus the log of a chance
+_NEAR = 8  # held points, around each member, among which the known classes' share is estimated
+_MOST_EXPLAINED, _DOUBT = 0.9, 1.6  # that share's limit, and its error for one member
+_SPAN_SAMPLE, _FEWEST_PAIRS, _SPAN_QUANTILE = 512, 4, 0.75
+_WIDEST, _WELL_CLEAR, _DENSE = 1.5, 0.75, 0.25
+
+
+def class_span(gallery: Gallery, sample: Sample) -> float:
+    """The distance that two of a user's examples of one class seldom exceed. Infinite if they cannot tell."""
+    examples = sample.draw_taught(gallery, _SPAN_SAMPLE).examples
+    examples = examples.take(np.argsort(examples.codes, kind="stable"))
+    firsts = np.flatnonzero(np.diff(examples.codes) == 0)
+    if len(firsts) < _FEWEST_PAIRS:
+        return math.inf
+    points = gallery.view.project(examples.vectors)
+    distances = paired_distances(points[firsts], points[firsts + 1], gallery.view.distance)
+    return float(np.quantile(distances, _SPAN_QUANTILE)) or math.inf
+
+
+def clearances(decider: Decider, evidence: np.ndarray) -> Any:
+    """How far the known classes are, as the index measures it, by one verdict's evidence or by several."""
+    view, rank = decider.gallery.view, min(_CLEARANCE_RANK, decider.ballot.k - 1, len(decider.gallery) - 1)
+    distances = evidence["distance"].T[rank]
+    return view.space.measured(distances) if isinstance(view, GivenView) else distances
+
+
+def paired_distances(first: np.ndarray, second: np.ndarray, distance: str) -> np.ndarray:
+    """Between each row and its counterpart, by one of the index's distances."""
+    gaps = np.subtract(first, second, dtype=float)
+    if distance == "euclidean":
+        return np.linalg.norm(gaps, axis=1)
+    sums = np.abs(gaps).sum(axis=1)
+    return sums / np.maximum(np.maximum(first, second).sum(axis=1), 1) if distance == "jaccard" else sums
+
+
+def is_compact(
+    points: np.ndarray, clearances: np.ndarray, gaps: np.ndarray, span: float, distance: str
+) -> bool:
+    """Whether a cluster is about as small as a class, small for its distance from them, or densely packed.
+
+    Strays that happen to form a chain are none of these. `gaps` holds each point's middling link.
+    """
+    half = len(points) // 2
+    width = paired_distances(points[:half], points[-half:], distance).mean()
+    return bool(width <= max(_WIDEST * span, _WELL_CLEAR * clearances.mean()) or gaps.mean() <= _DENSE * span)
+
+
+def stand_out(decider: Decider, traffic: np.ndarray, marks: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """For each cluster, whether chance alone is unlikely to have made it of false rejections.
+
+    That holds if it lies far past the threshold, if it is most of its nearest classes' `traffic`, or if so many
+    of their points could not have come to one place where none of their examples did.
+    """
+    rule, gallery, sizes = decider.rule, decider.gallery, np.maximum(np.bincount(clusters), 1)
+    known = rule.known_novelties[np.isfinite(rule.known_novelties)]
+    if not len(known):
+        return np.ones(len(sizes), bool)
+    deviation = known.std() if len(known) > 10 else _USUAL_DEVIATION
+    is_far = marks["novelty"] > min(rule.threshold, known[-1] + deviation) + _FAR * deviation
+    codes = marks["candidate"]
+    seen = np.maximum(traffic.take(codes, mode="wrap"), 1)  # a mark's class may have gone since
+    examples = np.append(gallery.sizes, 0).take(codes, mode="wrap")
+    surprise = np.bincount(clusters, np.log1p(examples / seen))
+    crowding = np.bincount(clusters, (codes != NONE) / seen)
+    return (
+        (2 * np.bincount(clusters, is_far) > sizes)
+        | (crowding >= _CROWD * _kinds(clusters, codes, sizes))
+        | (surprise >= _SURPRISE)
+    )
+
+
+def are_apart(gallery: Gallery, traffic: np.ndarray, points: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """For each cluster, whether more points come to its place than the known classes would send there.
+
+    Each stored point near a member stands for its part of its class's `traffic`.
+    """
+    sizes = np.bincount(clusters)
+    if not len(gallery):
+        return np.ones(len(sizes), bool)
+    slots, distances = gallery.index.nearest_many(points, _NEAR)
+    codes = gallery.column("codes")[slots]
+    sent = gallery.column("weights")[slots] * traffic[codes.clip(0)] / gallery.masses[codes.clip(0)]
+    radii = np.empty(len(points))
+    for each, size in enumerate(sizes):
+        index, is_own = Index(points.shape[1], gallery.view.distance, kind="flat"), clusters == each
+        index.add_many(points[is_own], np.arange(size))
+        radii[is_own] = index.nearest_many(points[is_own], _NEAR + 1)[1][:, -1]
+    explained = np.bincount(clusters, sent.sum(axis=1, where=(codes >= 0) & (distances < radii[:, None])))
+    return explained <= (_MOST_EXPLAINED - _DOUBT / np.sqrt(sizes)) * sizes * np.minimum(sizes - 1, _NEAR)
+
+
+def _kinds(clusters: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """How many classes each cluster leans to: one over the sum of their squared shares."""
+    _, pairs, counts = np.unique(clusters << 32 | codes + 1, return_inverse=True, return_counts=True)
+    return sizes**2 / np.maximum(np.bincount(clusters, counts[pairs]), 1)
