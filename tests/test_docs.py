@@ -21,6 +21,8 @@ def skip_without_its_extras(code):
     """Code that needs a heavy extra says so in a comment: `# needs: torch`."""
     for names in re.findall(r"# needs: (.*)", code):
         for name in names.split(", "):
+            if name == "ray" and "OPENKNN_TEST_RAY" not in os.environ:
+                pytest.skip("Ray starts only under .ci/ray, in a network namespace of its own")
             pytest.importorskip(name)
 
 
