@@ -51,20 +51,17 @@ class SavedMetric(msgspec.Struct, forbid_unknown_fields=True):
 def _pack_metric(value: Any) -> Any:
     if not hasattr(value, "transform"):
         return value
-    from openknn.recognition.options import Options
+    from openknn.metric import to_state
 
-    return SavedMetric(b"".join(archive.pieces("metric", Options(metric=value).state()["metric"])))
+    return SavedMetric(b"".join(archive.pieces("metric", to_state(value))))
 
 
 def _unpack_metric(value: Any) -> Any:
     if not isinstance(value, SavedMetric):
         return value
-    from openknn.recognition.options import Options
+    from openknn.metric import from_state
 
-    with archive.restoring("the metric"):
-        return Options.from_state(
-            {"metric": archive.parse(io.BytesIO(value.file), "metric", "the metric")}
-        ).metric
+    return from_state(archive.parse(io.BytesIO(value.file), "metric", "the metric"))
 
 
 def _pack_record(record: Any) -> Any:

@@ -11,7 +11,7 @@ import pytest
 
 from openknn import AsyncClient, Client, EntityResolver, Recognizer, Tracker, Verdict, Verdicts
 from openknn.errors import ForbiddenError, InputError, LimitError, NoReplyError, NotFoundError, OpenKNNError
-from openknn.metric import Weighted
+from openknn.metric import Weighted, lca
 from openknn.service.operations import KINDS, METHODS, PROPERTIES, model_class
 from tests.service.conftest import whole_recognizer
 
@@ -31,6 +31,7 @@ def assert_same(steps, local, remote):
 @whole_recognizer
 def test_every_verb_answers_as_a_local_model_does(client, blobs):
     X, y = blobs
+    learned = lca(X)
     strangers = X[:30:3] * 0.3 + 6 * np.eye(6)[4]
     steps = [
         lambda m: (m.width, m.classes, len(m), m.options),
@@ -53,6 +54,8 @@ def test_every_verb_answers_as_a_local_model_does(client, blobs):
         lambda m: m.forget(7),
         lambda m: m.set_metric(Weighted(np.arange(1, 7))),
         lambda m: m.recognize_many(X),
+        lambda m: m.set_metric(learned),
+        lambda m: m.recognize(X[0]),
         lambda m: m.set_metric("cosine"),
         lambda m: m.prune(keep=0.5),
         lambda m: m.recognize_many(X),
