@@ -35,6 +35,9 @@ class Examples(NamedTuple):
     def take(self, rows: Any) -> "Examples":
         return Examples(*(column[rows] for column in self))
 
+    def widened(self, width: int) -> "Examples":
+        return self._replace(vectors=np.pad(self.vectors, ((0, 0), (0, width - self.vectors.shape[1]))))
+
     @classmethod
     def taught(cls, ids: np.ndarray, vectors: np.ndarray, codes: Any, weights: Any) -> "Examples":
         columns = (

@@ -1,11 +1,13 @@
 """The labelled side of a Recognizer: its examples, their labels, and the upkeep that follows each change."""
 
+import numbers
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from openknn import archive
+from openknn.checks import MAX_WIDTH
 from openknn.errors import InputError, LimitError, NotFoundError
 from openknn.inputs.intake import Intake
 from openknn.labels import Codebook, Label, as_label
@@ -185,6 +187,26 @@ class Model:
         upkeep = self.upkeep.with_options(options)
         self.decider = self.decider and upkeep.tune(self.decider)[0]
         self.upkeep = upkeep
+
+    def widen(self, width: Any) -> None:
+        if not self.decider:
+            return
+        gallery, sample = self.gallery, self.upkeep.sample
+        if not isinstance(width, numbers.Integral) or not gallery.width <= int(width) <= MAX_WIDTH:
+            raise InputError(
+                f"width must be a whole number from {gallery.width} to {MAX_WIDTH:,}; got {width!r:.80}"
+            )
+        if self.intake.columns or not isinstance(self.options.metric, str | None):
+            raise InputError(
+                "named columns or a metric object fix this model's width, so it takes no new features"
+            )
+        examples = gallery.examples(slice(None)).widened(int(width))
+        typical = examples.vectors[:64] if len(gallery) else np.ones((1, int(width)))
+        view = blank_decider(typical, self.options).gallery.view  # serves until `tune` has chosen
+        if sample.reserve is not None:
+            sample.reserve = sample.reserve._replace(examples=sample.reserve.examples.widened(int(width)))
+        wider = Decider(Gallery(view, examples, self.options.recall), self.decider.ballot, self.decider.rule)
+        self.decider = self.upkeep.tune(wider)[0]
 
     def state(self) -> archive.State:
         return {

@@ -336,6 +336,13 @@ class Recognizer:
         with self._changing() as model:
             model.set_metric(metric)
 
+    def widen(self, width: int) -> None:
+        """Make room for new features: every vector that is kept gets zeros at its end, up to this width."""
+        with self._changing() as model:
+            model.widen(width)
+            if self._discoverer:
+                self._discoverer.widen(width)
+
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
         """Call `callback` with each event, and return the function that stops that.
 

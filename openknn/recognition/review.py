@@ -82,7 +82,7 @@ def odd_rows(decider: Decider, examples: Examples) -> list[int]:
     if not len(far):
         return []
     # The rule may have been measured with the odd example among few others, so a great distance is enough.
-    summary = _held_out(decider, examples.take(far))[0]
+    summary = held_out(decider, examples.take(far))[0]
     is_let_in = (summary["status"] == KNOWN) & (summary["candidate"] == code)
     return far[~is_let_in | (distances[far] > _ODD_DISTANCE**4 * usual)].tolist()
 
@@ -95,7 +95,7 @@ def suspects(decider: Decider, labels: Sequence[Any]) -> list[Suspect]:
     )
     for start in range(0, len(slots), _BATCH):
         examples = gallery.examples(slots[start : start + _BATCH])
-        summary, own_chances = _held_out(decider, examples)
+        summary, own_chances = held_out(decider, examples)
         is_other = (summary["candidate"] != examples.codes) & (summary["candidate"] != NONE)
         for row in np.flatnonzero(is_other & (own_chances < _SUSPICIOUS) & (summary["probability"] > 0.5)):
             label, likely = labels[examples.codes[row]], labels[summary["candidate"][row]]
@@ -103,7 +103,7 @@ def suspects(decider: Decider, labels: Sequence[Any]) -> list[Suspect]:
     return sorted(found, key=lambda suspect: (-suspect.probability, suspect.id))
 
 
-def _held_out(decider: Decider, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+def held_out(decider: Decider, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     """The summary for each example as if it were new, and the probability of its own class."""
     probes, rule = Probes(examples, examples.ids), decider.rule
     hearing = holdout.hear_held_out(decider.gallery, probes, decider.ballot, rule.slope, holdout.Bursts())

@@ -177,6 +177,7 @@ METHODS = [
     Operation("suspects", READ, None),
     Operation("prune", WRITE, None, keep=NUMBER.optional, rule=TEXT.optional),
     Operation("set_metric", WRITE, None, metric=METRIC),
+    Operation("widen", WRITE, None, width=INTEGER),
     Operation("len", READ, INTEGER, "__len__"),
     Operation("entities.add", WRITE, None, record=RECORD, source=TEXT.optional),
     Operation("entities.add_many", WRITE, None, records=RECORDS, source=TEXT.optional),

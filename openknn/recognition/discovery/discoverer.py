@@ -134,6 +134,12 @@ class Discoverer:
         held.delete(positions[is_alike & ~np.isin(marks["group"], distinct)])
         self._traffic.pop(code, None)
 
+    def widen(self, width: int) -> None:
+        """Pad the kept vectors. The model has a new view, so their links will be found afresh."""
+        held, extra = self._held, width - self._held.vectors.shape[1]
+        held.vectors, zeros = np.pad(held.vectors, ((0, 0), (0, extra))), bytes(extra * held.vectors.itemsize)
+        self._recent.update({id: (vector + zeros, code) for id, (vector, code) in self._recent.items()})
+
     def state(self) -> archive.State:
         return {
             "counts": msgspec.structs.asdict(self._counts),

@@ -1,0 +1,82 @@
+"""The Recognizer as a scikit-learn novelty detector."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from openknn.recognition import review
+from openknn.sklearn.adapter import Adapter
+
+
+class NoveltyDetector(OutlierMixin, Adapter):
+    """Learns what is normal, and predicts -1 for points that are not and 1 for the rest.
+
+    A row that was learned is judged without itself, so `fit_predict` finds the outliers of a training set.
+
+    Parameters
+    ----------
+    false_reject : float
+        The share of normal points to flag.
+    k, metric, recall
+        As for `openknn.Recognizer`.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    offset_ : float
+        `decision_function` is `score_samples` less this, and is negative for outliers.
+    recognizer_ : Recognizer
+
+    Examples
+    --------
+    >>> normal = np.random.default_rng(0).normal([230, 5], 1, (300, 2))
+    >>> NoveltyDetector().fit(normal).predict([[230, 5], [190, 5]])
+    array([ 1, -1])
+    """
+
+    def __init__(
+        self,
+        *,
+        false_reject: float = 0.05,
+        k: int | None = None,
+        metric: Any = None,
+        recall: float = 1.0,
+        random_state: Any = 0,
+    ) -> None:
+        self.false_reject, self.k, self.metric, self.recall = false_reject, k, metric, recall
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self._learn(X, reset=True)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        return self._learn(X, reset=not self.__sklearn_is_fitted__())
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The opposite of each row's novelty: lower is stranger."""
+        verdicts = self.recognize(X)
+        novelty, nearest = verdicts.novelty, verdicts.evidence[:, 0]
+        is_stored = nearest["distance"] == 0
+        if is_stored.any() and len(self.recognizer_) > 1:
+            novelty[is_stored] = self._held_out_novelty(nearest["id"][is_stored])
+        return -novelty
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def _held_out_novelty(self, ids: np.ndarray) -> np.ndarray:
+        decider = self.recognizer_._model.decider
+        examples = decider.gallery.examples(decider.gallery.index.slots_of(ids))
+        return review.held_out(decider, examples)[0]["novelty"]
+
+    def _learn(self, X: Any, reset: bool) -> Self:
+        X = self._validated(X, reset=reset)
+        if reset:
+            self._begin(X)
+        self.recognizer_.learn_many(self._rows(X), ["normal"] * X.shape[0])
+        self.offset_ = -self.recognizer_._model.decider.rule.threshold
+        return self
