@@ -4,13 +4,9 @@ import numpy as np
 import pytest
 import zmq
 
-from openknn import Client, Recognizer
+from openknn import Client
 from openknn.service.process import ServerProcess
 
-whole_recognizer = pytest.mark.skipif(
-    not all(hasattr(Recognizer, verb) for verb in ("groups", "prune", "subscribe")),
-    reason="needs discovery and pruning",
-)
 _numbers = itertools.count()
 
 

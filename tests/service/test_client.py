@@ -13,7 +13,6 @@ from openknn import AsyncClient, Client, EntityResolver, Recognizer, Tracker, Ve
 from openknn.errors import ForbiddenError, InputError, LimitError, NoReplyError, NotFoundError, OpenKNNError
 from openknn.metric import Weighted, lca
 from openknn.service.operations import KINDS, METHODS, PROPERTIES, model_class
-from tests.service.conftest import whole_recognizer
 
 
 def comparable(result):
@@ -28,11 +27,10 @@ def assert_same(steps, local, remote):
         assert comparable(step(remote)) == comparable(step(local)), inspect.getsource(step)
 
 
-@whole_recognizer
 def test_every_verb_answers_as_a_local_model_does(client, blobs):
     X, y = blobs
     learned = lca(X)
-    strangers = X[:30:3] * 0.3 + 6 * np.eye(6)[4]
+    strangers = X[::3] - 6 * np.eye(6)[0] + 8 * np.eye(6)[4]
     steps = [
         lambda m: (m.width, m.classes, len(m), m.options),
         lambda m: m.recognize(X[0]),
@@ -45,6 +43,9 @@ def test_every_verb_answers_as_a_local_model_does(client, blobs):
         lambda m: m.recognize_many([]),
         lambda m: m.observe(X[102]),
         lambda m: m.observe_many(strangers),
+        lambda m: m.groups(),
+        lambda m: m.name(m.groups()[0].id, "cy"),
+        lambda m: m.retract(),
         lambda m: m.deny(X[103] + 1, label=1),
         lambda m: m.remove(np.int64(3)),
         lambda m: m.relabel(4, "ada"),
@@ -118,7 +119,6 @@ def test_other_kinds_of_model_answer_as_local_ones_do(server, name):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@whole_recognizer
 def test_the_table_has_every_public_member_with_its_parameters(kind):
     model, table = model_class(kind), {op.method: op for op in METHODS + PROPERTIES if op.kind == kind}
     local_only = {"save", "load", "open", "state", "from_state", "subscribe", "encoder"}

@@ -174,24 +174,35 @@ def test_a_disk_that_fills_up_keeps_answering_reads(tmp_path, rng):
             assert copy.classes == {"ada": count, "bo": 1}
 
 
+def traces(server, points):
+    files = b"".join(path.read_bytes() for path in server.folder.rglob("*") if path.is_file())
+    sought = [b"Grace Hopper", *(x[:2].astype(dtype).tobytes() for x in points for dtype in ("f4", "f8"))]
+    return [trace for trace in sought if trace in files]
+
+
+def test_after_dismiss_the_bytes_are_in_no_file(server, client, blobs, rng):
+    client.learn_many(*blobs)
+    strangers = rng.normal(size=(40, 6)).astype("f4") + 8 * np.eye(6, dtype="f4")[4]
+    ids = client.observe_many(strangers).id
+    group = client.groups()[0]
+    members = strangers[np.isin(ids, group.members)]
+    assert len(traces(server, members)) >= group.size
+    client.dismiss(group.id)
+    assert traces(server, members) == []
+
+
 def test_after_forget_the_bytes_are_in_no_file(server, client, blobs, rng):
     X, y = blobs
     secret = rng.normal(size=(30, 6)).astype("f4") - 7
-    traces = [b"Grace Hopper", *(x[:2].tobytes() for x in secret)]
-
-    def found():
-        files = b"".join(path.read_bytes() for path in server.folder.rglob("*") if path.is_file())
-        return [trace for trace in traces if trace in files]
-
     client.learn_many(X, y)
     client.learn_many(secret[:20], ["Grace Hopper"] * 20)
     client.snapshot()
     client.learn_many(secret[20:], ["Grace Hopper"] * 10)
     with Client(server.address, model=client.model) as other:
         assert other.observe(secret[0]).label == "Grace Hopper"  # kept in case of a retry
-    assert len(found()) > 11
+    assert len(traces(server, secret)) > 11
     client.forget("Grace Hopper")
-    assert found() == []
+    assert traces(server, secret) == []
 
 
 def test_a_server_stops_cleanly_and_refuses_a_shared_or_damaged_folder(blobs, tmp_path):

@@ -13,7 +13,6 @@ import pytest
 from openknn import Recognizer, archive
 from openknn.errors import DamagedFileError, InputError, LimitError, StorageError
 from openknn.service import catalog, snapshots, stored
-from tests.service.conftest import whole_recognizer
 from tests.service.test_client import comparable
 
 
@@ -62,7 +61,6 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
-@whole_recognizer
 def test_a_crash_changes_no_id_class_group_or_verdict(model, crash, blobs, rng):
     X, y = blobs
     strangers = rng.normal(size=(60, 6)) + 8 * np.eye(6)[4]

@@ -21,7 +21,6 @@ from openknn.service import sockets
 from openknn.service.operations import OPERATIONS
 from openknn.service.protocol import MAX_UNPACKED_BYTES
 from tests.service import malformed
-from tests.service.conftest import whole_recognizer
 
 MALFORMED = int(os.environ.get("OPENKNN_TEST_MALFORMED", "10000"))
 ROOT = Path(__file__).parents[2]
@@ -60,7 +59,6 @@ def test_one_json_frame_from_a_req_socket(ask, client, blobs):
     assert ask(op="recognize_many", X=packed, detail="brief")["result"][1] == expected
 
 
-@whole_recognizer
 def test_every_result_can_be_spelled_in_json(ask, blobs):
     X, _ = blobs
     assert ask(op="recognize", x=X[0].tolist())["result"]["candidate"] is None
@@ -110,7 +108,6 @@ def _memory_cap(server):
 
 
 @pytest.mark.usefixtures("_memory_cap")
-@whole_recognizer
 def test_malformed_messages_are_all_refused_and_change_nothing(server, client, blobs, open_socket, tmp_path):
     client.learn_many(*blobs)
     client.save(tmp_path / "before")

@@ -12,7 +12,6 @@ import zmq
 from openknn import Client, Recognizer
 from openknn.service.process import ServerProcess
 from openknn.service.sockets import MAX_BACKLOG
-from tests.service.conftest import whole_recognizer
 
 
 @pytest.fixture
@@ -29,7 +28,6 @@ def settled(figure):
     return last
 
 
-@whole_recognizer
 def test_pull_to_push_answers_in_order_and_waits_for_its_consumer(at, open_socket, blobs, rng):
     X, y = blobs
     streams = ["--input", "pull", at("in"), "--output", "push", at("out"), "--events", "push", at("events")]
@@ -69,7 +67,6 @@ def test_pull_to_push_answers_in_order_and_waits_for_its_consumer(at, open_socke
         assert (event["number"], event["model"], event["label"]) == (len(events) + 1, "default", "cy")
 
 
-@whole_recognizer
 def test_sub_never_waits_and_counts_what_it_drops(at, open_socket):
     publisher = open_socket(zmq.XPUB, at("in"), bind=True, sndhwm=0)
     streams = ["--input", "sub", f"connect:{at('in')}", "--topic", "cam", "--output", "push", at("out")]
