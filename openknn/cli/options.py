@@ -44,3 +44,73 @@ writing = together(
         help="[default: by the file's suffix; a table on a terminal; or else csv]",
     ),
 )
+
+
+def _parsed_settings(
+    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    import msgspec
+
+    options = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE, such as false_reject=0.01")
+        try:
+            value = msgspec.convert(text.lower(), int | float | bool | None, strict=False)
+        except msgspec.ValidationError:
+            value = text
+        options[name.lower().replace("-", "_")] = value
+    return options
+
+
+def _columns(name: str, help: str) -> Callable:
+    return click.option(name, multiple=True, metavar="COLUMNS", help=help)
+
+
+def _parsed_size(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    try:
+        if text is None or text.isdecimal():
+            return int(text) if text else None
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is neither a count, such as 500, nor a share, such as 10%"
+        ) from None
+
+
+keep = click.option(
+    "--keep", callback=_parsed_size, metavar="SIZE", help="Prune to a count (500) or a share (10% or 0.1)."
+)
+model = click.argument("place", metavar="MODEL")
+files = click.argument("files", nargs=-1, type=TABLE, metavar="[FILE]...")
+settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    callback=_parsed_settings,
+    metavar="NAME=VALUE",
+    help="An option of a new model, such as false_reject=0.01.",
+)
+# These go to `Rows` by keyword.
+features = together(
+    _columns(
+        "--features", "The columns to use, such as a,b or 'px*'.  [default: the model's, or all numbers]"
+    ),
+    _columns("--ignore", "Columns to leave out."),
+    _columns("--id", "Columns that identify a row, and are no features.  [default: one called id]"),
+    reading,
+)
+labels = together(
+    click.option(
+        "--label", metavar="COLUMN", help="The column of labels.  [default: label, class or target]"
+    ),
+    click.option("--labels", type=TABLE, help="A file of the labels, for rows that come without them."),
+)
+
+
+def spare_inputs(output: Path | None, *inputs: object) -> None:
+    """Refuse an output that would take the place of the model or of an input."""
+    for path in (Path(str(each)) for each in inputs):
+        if output and output.is_file() and path.is_file() and output.samefile(path):
+            raise click.UsageError(f"writing to {output} would replace what is read; choose another name")

@@ -1,6 +1,10 @@
 """Text for people. Nothing that comes from a file or a model can drive their terminal."""
 
 import re
+import reprlib
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -28,3 +32,43 @@ def counted(count: int, one: str, many: str = "") -> str:
     ('1 row', '1,200 classes')
     """
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def listed(names: Sequence[object], most: int = 6) -> str:
+    """
+    >>> listed("abc", most=2)
+    "'a', 'b' and 1 more"
+    """
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(reprlib.repr, names[:most])) + rest
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def progress(doing: str, total: int | None = None, unit: str = "rows") -> Any:
+    """A bar on a terminal's standard error. It appears once the work has taken a second, and then goes."""
+    from tqdm import tqdm
+
+    return tqdm(
+        desc=doing, total=total, unit=f" {unit}", unit_scale=not total, delay=1, leave=False, disable=None
+    )
+
+
+def aligned(
+    columns: list[list[str]], is_number: list[bool], widths: dict[int, int] | None = None
+) -> list[str]:
+    """Columns of text as lines. `widths` carries each column's width on from one call to the next."""
+    widths, padded = {} if widths is None else widths, []
+    for at, column in enumerate(columns):
+        widths[at] = max([widths.get(at, 0), *map(_width, column)])
+        pad = str.rjust if is_number[at] else str.ljust
+        padded.append([pad(text, widths[at] + len(text) - _width(text)) for text in column])
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

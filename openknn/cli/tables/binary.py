@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from openknn.checks import MAX_WIDTH
 from openknn.cli.tables.table import BLOCK_BYTES, Table
-from openknn.columns import listed
+from openknn.cli.terminal import listed
 from openknn.errors import InputError, LimitError, OpenKNNError
 
 

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from openknn.cli.tables.numerals import MISSING, decimal_mark, is_numeral
-from openknn.columns import column_key
 from openknn.errors import InputError
+from openknn.inputs.columns import column_key
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier, since commas also stand in numbers and in prose
 _ROWS, _CHARACTERS = 100, 100_000
@@ -73,6 +73,8 @@ def find_layout(text: str, name: str, expected: Sequence[str], has_header: bool 
     width = max(first.extent, min(width, len(first.cells)) if has_header else width)
     header = [re.sub("^# ", "", cell) for cell in first.cells[:width]] if has_header else [""] * width
     decimal = decimal_mark(cell for row in body for cell in row.cells)
+    if decimal == separator:  # such a file is rare, so a few cells like "1,2" must not turn 1.234 into 1234
+        decimal = None
     return Layout(
         separator,
         header,

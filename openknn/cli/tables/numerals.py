@@ -10,6 +10,7 @@ import polars as pl
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "inf", "-inf"})
 
 _NUMERAL = re.compile(r"[-+(\u2212]?(\d[\d.,'\u2019\s]*|[.,]\d+)([eE][-+]?\d+)?[-)%]?")
+_DATE = re.compile(r"\d+\.\d\d?\.\d+")
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _LAST_MARK = re.compile(r"[-+]?(?:\d*|[\d\s]+|\d+(?:\.\d{3})+(?=,)|\d+(?:,\d{3})+(?=\.))([.,])\d+(?:[eE].*)?")
 _SPELLINGS = [
@@ -25,7 +26,8 @@ _SPELLINGS = [
 
 
 def is_numeral(text: str) -> bool:
-    return bool(_NUMERAL.fullmatch(unicodedata.normalize("NFKC", text).strip()))
+    text = unicodedata.normalize("NFKC", text).strip()
+    return bool(_NUMERAL.fullmatch(text)) and not _DATE.fullmatch(text)
 
 
 def is_ambiguous(text: str) -> bool:

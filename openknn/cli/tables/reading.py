@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from openknn.archive import FilePath
-from openknn.cli.tables import json_lines, text
+from openknn.cli.tables import json_lines, prose, text
 from openknn.cli.tables.binary import Arrays, Parquet
 from openknn.cli.tables.delimited import Delimited
 from openknn.cli.tables.table import Table
@@ -32,6 +32,7 @@ def read_table(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    may_be_prose: bool = False,
 ) -> Iterator[Table]:
     """The table in a file, or on standard input if `path` is "-".
 
@@ -41,6 +42,8 @@ def read_table(
         Columns that the caller will ask for, which help to find the header.
     header, decimal, encoding : optional
         Whether there is a header, the decimal mark, and the text's encoding. By default the file shows them.
+    may_be_prose : bool
+        Take each line for one text, unless the first names a column "text".
     """
     is_stdin = str(path) == "-"
     name = "standard input" if is_stdin else str(path)
@@ -53,16 +56,14 @@ def read_table(
             if head.startswith(_GZIP):
                 stream = gzip.GzipFile(fileobj=_rewound(stream, head, stack))
                 head = text.gather(stream)
-            if head.startswith((_PARQUET, _NPY, _ZIP)):
-                file = _rewound(stream, head, stack)
-                is_parquet = head.startswith(_PARQUET)
-                table: Table = (
-                    Parquet(name, file) if is_parquet else Arrays(name, file, head.startswith(_ZIP))
-                )
+            table: Table
+            if head.startswith(_PARQUET):
+                table = Parquet(name, _rewound(stream, head, stack))
+            elif head.startswith((_NPY, _ZIP)):
+                table = Arrays(name, _rewound(stream, head, stack), is_archive=head.startswith(_ZIP))
             else:
-                table = _text_table(
-                    text.pieces(stream, _checked(head, name), name, encoding), name, expected, header
-                )
+                pieces = text.pieces(stream, _checked(head, name), name, encoding)
+                table = _text_table(pieces, name, expected, header, may_be_prose and not header)
             table.decimal = decimal or table.decimal
             yield table
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -76,10 +77,14 @@ def _checked(head: bytes, name: str) -> bytes:
     return head
 
 
-def _text_table(pieces: Iterator[str], name: str, expected: Sequence[str], header: bool | None) -> Table:
+def _text_table(
+    pieces: Iterator[str], name: str, expected: Sequence[str], header: bool | None, may_be_prose: bool
+) -> Table:
     head = next(pieces, "")
     if json_lines.opens(head):
         return json_lines.JsonLines(name, head, pieces)
+    if may_be_prose and prose.opens(head):
+        return prose.Prose(name, head, pieces)
     return Delimited(name, head, pieces, expected, header)
 
 

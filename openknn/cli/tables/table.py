@@ -10,8 +10,9 @@ import polars as pl
 
 from openknn.checks import MAX_MAGNITUDE, MAX_WIDTH
 from openknn.cli.tables import numerals
-from openknn.columns import column_key, match_columns
+from openknn.cli.terminal import listed
 from openknn.errors import InputError, LimitError
+from openknn.inputs.columns import column_key, match
 
 BLOCK_BYTES = 8 * 2**20
 MAX_COLUMNS = 2 * MAX_WIDTH
@@ -60,11 +61,15 @@ class Table:
 
     def match(self, names: Sequence[str]) -> list[str]:
         """The columns that have these names."""
-        try:
-            return [self.columns[position] for position in match_columns(names, self._header)]
-        except InputError as error:
-            cure = "" if self.has_header else ", as it has no header"
-            raise InputError(f"{self.name}: {error}{cure}") from None
+        keys = set(map(column_key, self._header))
+        if missing := [name for name in names if column_key(name) not in keys]:
+            found = (
+                f"its columns are {listed(self.columns, 20)}"
+                if self.has_header
+                else "it has no header, so give a position"
+            )
+            raise InputError(f"{self.name} has no column {listed(missing)}; {found}")
+        return [self.columns[position] for position in match(self._header, names)]
 
     def blocks(self, columns: Sequence[str] | None = None) -> Iterator["Block"]:
         """The rows, a few megabytes at a time, or as they come from a pipe. Empty rows are left out.

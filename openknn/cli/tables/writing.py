@@ -1,7 +1,6 @@
 """Write rows: aligned on a terminal, and as CSV, TSV or JSON Lines anywhere else."""
 
 import sys
-import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +10,7 @@ import msgspec
 import polars as pl
 
 from openknn.archive import FilePath, replacing
-from openknn.cli.terminal import inert
-from openknn.columns import listed
+from openknn.cli.terminal import aligned, inert, listed
 from openknn.errors import InputError
 
 _BY_SUFFIX = {".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
@@ -27,7 +25,7 @@ class Writer:
     def __init__(self, file: IO[bytes], format: str, header: bool) -> None:
         self._file, self._format, self._header = file, format, header
         self._columns: list[str] = []
-        self._widths: list[int] = []
+        self._widths: dict[int, int] = {}
 
     def write(self, rows: pl.DataFrame | Mapping[str, Any]) -> None:
         """Write a frame, or a dict of columns. If the first has no rows, it still gives the header."""
@@ -59,12 +57,8 @@ class Writer:
 
     def _aligned(self, cells: list[pl.Series], has_header: bool) -> str:
         columns = [[inert(column.name)] * has_header + list(map(_shown, column)) for column in cells]
-        widths = [max(map(_width, column), default=0) for column in columns]
-        self._widths = list(map(max, widths, self._widths or widths))
-        for column, series, width in zip(columns, cells, self._widths, strict=True):
-            pad = str.rjust if series.dtype.is_numeric() else str.ljust
-            column[:] = [pad(text, width + len(text) - _width(text)) for text in column]
-        return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
+        lines = aligned(columns, [column.dtype.is_numeric() for column in cells], self._widths)
+        return "".join(line + "\n" for line in lines)
 
 
 @contextmanager
@@ -101,9 +95,3 @@ def _defused(cells: pl.Series) -> pl.Series:
 
 def _shown(cell: Any) -> str:
     return "" if cell is None else inert(f"{cell:.3f}" if isinstance(cell, float) else str(cell))
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

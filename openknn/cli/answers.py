@@ -1,0 +1,68 @@
+"""Verdicts as rows of a table."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from openknn.cli.rows import Batch, Rows
+from openknn.cli.tables import Writer
+from openknn.cli.terminal import counted, progress
+from openknn.recognition.verdict import KNOWN, NONE, SUMMARY, Status, Verdicts
+
+_DIGITS = 6
+
+
+def answer(rows: Rows, judge: Callable[[Any], Verdicts], out: Writer, observing: bool = False) -> str:
+    """Write a verdict for each row as soon as it is known, and return a tally."""
+    tally = np.zeros(len(Status), int)
+    with progress("Judging") as bar:
+        for batch in rows:
+            with batch.placing_errors():
+                verdicts = judge(batch.X)
+            if sys.stdout.isatty():
+                bar.clear()
+            columns = _columns(verdicts, observing)
+            out.write(_ids(batch, int(tally.sum()), list(columns)) | columns)
+            tally += np.bincount(verdicts.summary["status"], minlength=len(Status))
+            bar.update(len(verdicts))
+    if not tally.any():
+        out.write({"row": []} | _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), observing))
+    shares = ", ".join(f"{count:,} {status}" for status, count in zip(Status, tally.tolist(), strict=True))
+    return f"{counted(int(tally.sum()), 'row')}: {shares}"
+
+
+def label_series(labels: Sequence[Any]) -> pl.Series:
+    """A column holds one type, so labels of several types are written as text."""
+    if len({type(label) for label in labels if label is not None}) > 1:
+        labels = [None if label is None else str(label) for label in labels]
+    return pl.Series(list(labels))
+
+
+def _ids(batch: Batch, before: int, taken: list[str]) -> dict[str, Any]:
+    if not batch.ids:
+        return {"row": before + np.arange(1, len(batch.block) + 1)}
+    table = batch.block.table
+    titles = ("id" if name in table.unnamed and len(batch.ids) == 1 else name for name in batch.ids)
+    return {
+        f"input_{title}" if title in taken else title: batch.block.frame[name]
+        for title, name in zip(titles, batch.ids, strict=True)
+    }
+
+
+def _columns(verdicts: Verdicts, observing: bool) -> dict[str, Any]:
+    summary = verdicts.summary
+    _, firsts, positions = np.unique(summary["candidate"], return_index=True, return_inverse=True)
+    labels = label_series([*verdicts[firsts].candidate, None])
+    columns: dict[str, Any] = {
+        "status": pl.Series([status.value for status in Status]).gather(summary["status"]),
+        "label": labels.gather(np.where(summary["status"] == KNOWN, positions, len(firsts))),
+        "candidate": labels.gather(positions),
+        **{name: pl.Series(summary[name]).round(_DIGITS) for name in ("probability", "p_value", "novelty")},
+        "ambiguous": pl.Series(summary["ambiguous"]),
+    }
+    if observing:
+        columns |= {"observation": summary["id"], "group": pl.Series(summary["group"]).replace(NONE, None)}
+    return columns

@@ -1,0 +1,33 @@
+"""`openknn groups`."""
+
+from pathlib import Path
+
+import click
+
+from openknn.cli import options
+
+
+@click.command()
+@options.model
+@options.writing
+def groups(place: str, output: Path | None, format: str | None) -> None:
+    """List the novel things that keep turning up.
+
+    They come from `openknn observe`, whose "observation" column the exemplars refer to. A group that is the
+    fringe of a class may be no new thing.
+    """
+    from openknn.cli import models
+    from openknn.cli.answers import label_series
+    from openknn.cli.tables import write_table
+
+    options.spare_inputs(output, place)
+    with models.consulting(place) as model, write_table(output, format) as out:
+        found = model.groups()
+        out.write(
+            {
+                "group": [group.id for group in found],
+                "size": [group.size for group in found],
+                "fringe_of": label_series([group.fringe_of for group in found]),
+                "exemplars": [group.exemplars for group in found],
+            }
+        )

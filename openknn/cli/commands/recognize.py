@@ -1,0 +1,32 @@
+"""`openknn recognize`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from openknn.cli import options
+from openknn.cli.terminal import say
+
+
+@click.command()
+@options.model
+@options.files
+@options.writing
+@options.features
+def recognize(
+    place: str, files: tuple[Path, ...], output: Path | None, format: str | None, **columns: Any
+) -> None:
+    """Say whether each row is known, novel or ood.
+
+    A known row gets its label. MODEL does not change.
+    """
+    from openknn.cli import models
+    from openknn.cli.answers import answer
+    from openknn.cli.rows import Rows
+    from openknn.cli.tables import write_table
+
+    options.spare_inputs(output, place, *files)
+    with models.consulting(place) as model, write_table(output, format) as out:
+        tally = answer(Rows(files, model, **columns), model.recognize_many, out)
+    say(f"{tally}.")

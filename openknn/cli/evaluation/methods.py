@@ -1,0 +1,42 @@
+"""The two ways to evaluate: by hiding classes of one set, and by testing a model on another."""
+
+import numpy as np
+
+from openknn.cli.evaluation.scores import Evaluation, evaluated
+from openknn.cli.evaluation.trials import ROUNDS, coded, hiding_classes, trial
+from openknn.cli.sampling import Sample, stored_sample
+from openknn.cli.terminal import counted, progress
+from openknn.recognition.recognizer import Recognizer
+
+
+def by_hiding(model: Recognizer, sample: Sample, name: str) -> Evaluation:
+    """How new models with this one's options fare on the sample."""
+    options = {option: value for option, value in model.options.items() if option != "encoder"}
+    (labels, y), trials = coded(sample.y), []
+    with progress("Evaluating", ROUNDS, "rounds") as bar:
+        for each in hiding_classes(sample.X, y, options):
+            trials.append(each)
+            bar.update()
+    method = (
+        f"{_rows(sample, name)}, in {counted(len(labels), 'class', 'classes')}. In each of "
+        f"{counted(len(trials), 'round')}, a new model was taught without some of the classes and "
+        "without a quarter of the other rows, and was then asked about both."
+    )
+    if hasattr(options.get("metric"), "has_seen"):
+        method += (
+            " The model's metric was learned beforehand, so these figures flatter it if it saw these rows."
+        )
+    return evaluated(trials, labels, method)
+
+
+def by_testing(model: Recognizer, sample: Sample, name: str) -> Evaluation:
+    """How this model fares on the sample. Its peers learn from its stored points."""
+    stored = stored_sample(model)
+    labels, codes = coded(np.concatenate([stored.y, sample.y]))
+    outcome = trial(model, labels, stored.X, codes[: len(stored.y)], sample.X, codes[len(stored.y) :])
+    return evaluated([outcome], labels, f"The model as it is, asked about {_rows(sample, name)}.")
+
+
+def _rows(sample: Sample, name: str) -> str:
+    share = f"{len(sample.X):,} of the " * (len(sample.X) < sample.total)
+    return f"{share}{counted(sample.total, 'row')} of {name}"

@@ -1,0 +1,69 @@
+"""Trials: a model and its peers answer rows that they have not seen, some of classes that they have not."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from openknn.cli.evaluation.peers import Answers, peers
+from openknn.errors import InputError
+from openknn.recognition.recognizer import Recognizer
+from openknn.recognition.verdict import KNOWN
+
+OURS = "openknn"
+ROUNDS = 4
+_QUERIES = 2_500  # in a round, of known classes and again of hidden ones
+
+
+class Trial(NamedTuple):
+    """Classes are given as positions in a list of labels. All arrays have a row for each query."""
+
+    truth: np.ndarray
+    is_stranger: np.ndarray
+    is_accepted: np.ndarray  # by openknn, at its own threshold
+    answers: dict[str, Answers]
+
+
+def coded(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The distinct labels, and the position of each row's among them."""
+    codes: dict[Any, int] = {}
+    positions = np.array([codes.setdefault(label, len(codes)) for label in labels], int)
+    return list(codes), positions
+
+
+def hiding_classes(X: np.ndarray, y: np.ndarray, options: dict[str, Any]) -> Iterator[Trial]:
+    """Each round hides another quarter of the classes, and holds out another quarter of the rows."""
+    rng, n_classes = np.random.default_rng(0), int(y.max()) + 1
+    if n_classes < 2:
+        raise InputError("all rows have one label; an evaluation hides classes, so it needs at least two")
+    folds, order, is_tried = _folds(X, y, rng), rng.permutation(n_classes), False
+    for round_ in range(ROUNDS):
+        is_hidden = np.isin(y, order[round_ % n_classes :: ROUNDS])
+        is_taught = ~is_hidden & (folds != round_)
+        is_query = ~is_hidden & ~is_taught & np.isin(y, y[is_taught])
+        if is_query.any():
+            model, is_tried = Recognizer(**options), True
+            model.learn_many(X[is_taught], y[is_taught])
+            queries = np.concatenate(
+                [rng.permutation(np.flatnonzero(of))[:_QUERIES] for of in (is_query, is_hidden)]
+            )
+            yield trial(model, list(range(n_classes)), X[is_taught], y[is_taught], X[queries], y[queries])
+    if not is_tried:
+        raise InputError("no class has two different rows; an evaluation needs one to learn and one to ask")
+
+
+def trial(
+    model: Recognizer, labels: list[Any], X: np.ndarray, y: np.ndarray, queries: np.ndarray, truth: np.ndarray
+) -> Trial:
+    """Ask a model that holds the rows X, and peers that learn from them."""
+    verdicts, codes = model.recognize_many(queries), {label: code for code, label in enumerate(labels)}
+    candidates = np.array([codes.get(label, -1) for label in verdicts.candidate])
+    answers = {OURS: (candidates, verdicts.novelty), **dict(peers(X, y, queries))}
+    return Trial(truth, ~np.isin(truth, y), verdicts.summary["status"] == KNOWN, answers)
+
+
+def _folds(X: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Deal each class's rows out in turn. Copies stay together, or one would give the other away."""
+    rows = np.ascontiguousarray(X).view(f"V{X[0].nbytes}")[:, 0]
+    _, firsts, copy_of = np.unique(rows, return_index=True, return_inverse=True)
+    return (np.lexsort((rng.random(len(firsts)), y[firsts])).argsort() % ROUNDS)[copy_of]

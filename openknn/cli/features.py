@@ -1,0 +1,96 @@
+"""Which columns of a table are the features."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from openknn.cli.tables import Block, Table, numerals
+from openknn.cli.tables.binary import Arrays
+from openknn.cli.terminal import listed, say
+from openknn.errors import InputError
+
+_ID_NAME = re.compile(
+    r"(?i)^(index|row|#|no\.?|unnamed: 0|__index_level_0__)$|(^|[\s_-])id$|(?-i:[a-z]I[dD])$"
+)
+_DATE_NAME = re.compile(r"(?i)(^|[\s_-])(date|datetime|timestamp)$")  # a spreadsheet may save one as a number
+# A number with a unit is a feature to correct, not text to pass over.
+_MEASURE = re.compile(r"[-+]?[$€£¥]?\s?\d[\d,]*(\.\d+)?\s?([^\W\d]{1,5}|[$€£¥°].?)?")
+_SAMPLED_CELLS = 20_000
+
+
+def named_by(patterns: Sequence[str], table: Table) -> list[str]:
+    """The columns that a user means by names, positions or wildcards, given singly or between commas."""
+    columns = []
+    for given in patterns:
+        for name in [given] if given in table.columns else filter(None, given.split(",")):
+            fits = re.compile(fnmatch.translate(name), re.IGNORECASE).match
+            columns += ("*" in name and list(filter(fits, table.columns))) or [table.find(name)]
+    return list(dict.fromkeys(columns))
+
+
+def usual_ids(table: Table) -> list[str]:
+    """The columns that look like identifiers, such as the index that pandas and R write without a name."""
+    has_index = table.has_header and table.columns[0] in table.unnamed
+    return [name for at, name in enumerate(table.columns) if _ID_NAME.search(name) or (has_index and not at)]
+
+
+def of_model(names: Sequence[str], table: Table) -> list[str]:
+    """The columns that hold a model's features. "x[0]" and "x[1]" may be one column of vectors."""
+    present = set(table.columns)
+    whole = (name if name in present else re.sub(r"\[\d+\]$", "", name) for name in names)
+    return table.match(list(dict.fromkeys(whole)))
+
+
+def candidates(table: Table, label: str | None, spare: Sequence[str]) -> list[str]:
+    """The columns that may be features. An archive may hold several sets: take that of the labels."""
+    columns = [name for name in table.columns if name not in spare and name != label]
+    if isinstance(table, Arrays):
+        columns = [name for name in columns if not label or table.shapes[name][0] == table.shapes[label][0]]
+        matrices = [name for name in columns if len(table.shapes[name]) > 1]
+        if len(matrices) > 1:
+            raise InputError(f"{table.name} holds the matrices {listed(matrices)}; choose with --features")
+        columns = matrices or columns
+    if not columns:
+        raise InputError(
+            f"{table.name} has no column left to use as a feature; its columns are {listed(table.columns)}"
+        )
+    return columns
+
+
+def numeric(block: Block, columns: Sequence[str], ids: Sequence[str]) -> list[str]:
+    """The columns of vectors, or if there are none, of numbers. Says which are left out."""
+    sample = block.frame.gather_every(max(len(block) // max(_SAMPLED_CELLS // len(columns), 12), 1))
+    chosen = [name for name in columns if holds_vectors(sample[name])]
+    measures = [name for name in columns if name not in ids and not _DATE_NAME.search(name)]
+    chosen = chosen or [name for name in measures if _holds_numbers(sample[name])]
+    if not chosen:
+        raise InputError(
+            f"{block.table.name} has no numbers in {listed(columns)}; "
+            "for text, make the model with --set encoder=NAME and choose the column with --features"
+        )
+    if left := sorted(set(columns) - set(chosen), key=columns.index):
+        say(f"Not using {listed(left)} of {block.table.name} as features; --features chooses otherwise.")
+    return chosen
+
+
+def holds_vectors(cells: pl.Series) -> bool:
+    if isinstance(cells.dtype, pl.List | pl.Array):
+        return cells.dtype.inner.is_numeric() or cells.dtype.inner == pl.Boolean
+    return numerals.holds_written_vectors(cells)
+
+
+def _holds_numbers(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return cells.dtype.is_numeric() or cells.dtype == pl.Boolean
+    if not cells.cast(pl.Float64, strict=False).null_count():
+        return True
+    filled = [
+        cell for cell in (cell.strip().lower() for cell in cells.drop_nulls()) if cell not in numerals.MISSING
+    ]
+    count = sum(
+        numerals.is_numeral(cell) or cell in ("true", "false") or bool(_MEASURE.fullmatch(cell))
+        for cell in filled
+    )
+    return 0 < len(filled) <= 2 * count

@@ -1,0 +1,105 @@
+"""Labels from cells and from the command line, where everything is text."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from openknn.cli.tables import Block, Table, numerals
+from openknn.cli.tables.binary import Arrays
+from openknn.cli.tables.delimited import Delimited
+from openknn.cli.terminal import listed, say
+from openknn.errors import InputError
+from openknn.inputs.columns import column_key
+from openknn.labels import Label, as_label
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,]0+|(\.[0-9]+)?[eE]\+[0-9]+)")
+
+
+class Spelling:
+    """Turns text into labels: a model's own if one is written so, an int for "7", or else a str."""
+
+    def __init__(self, classes: Iterable[Label]) -> None:
+        self._labels = {_tidy(str(label)): label for label in classes}
+        self._labels |= {str(label): label for label in classes}
+        self._labels |= {str(label).lower(): label for label in classes if isinstance(label, bool)}
+        self._old = set(classes)
+
+    def label(self, text: str, is_typed: bool = False) -> Label:
+        """With `is_typed`, the text comes from a format that could have held a number, and stays text."""
+        if text in self._labels:
+            return self._labels[text]
+        if not (text := _tidy(text)):
+            raise InputError("the label is empty; fill it in, or give unlabelled rows to `openknn observe`")
+        new = int(text) if not is_typed and _INTEGER.fullmatch(text) else as_label(text)
+        return self._labels.setdefault(text, new)
+
+    def column(self, block: Block, column: str) -> np.ndarray:
+        """A label for each row."""
+        cells = block.frame[column]
+        if cells.dtype.is_nested():
+            raise block.fault(
+                0, column, "a vector is no label; choose another --label, or give --labels FILE"
+            )
+        is_typed = not (isinstance(block.table, Delimited) or cells.dtype.is_numeric())
+        texts = (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String).fill_null("")
+        distinct = texts.unique(maintain_order=True)
+        written = distinct.to_list() if is_typed else _without_needless_points(distinct.to_list())
+        labels = np.empty(len(distinct), object)
+        for at, text in enumerate(written):
+            try:
+                is_flag = cells.dtype == pl.Boolean and text
+                labels[at] = text == "true" if is_flag else self.label(text, is_typed)
+            except InputError as error:
+                raise block.fault(texts.index_of(distinct[at]) or 0, column, str(error)) from None
+        return labels[texts.cast(pl.Enum(distinct)).to_physical().to_numpy()]
+
+    def mention_near_twins(self) -> None:
+        """Point out new labels that may be slips of the keyboard. "a" and "A" may well be two classes."""
+        families = defaultdict(list)
+        for label in dict.fromkeys(self._labels.values()):
+            families[column_key(str(label)).rstrip(".")].append(label)
+        twins = [labels for labels in families.values() if len(labels) > 1 and set(labels) - self._old]
+        if twins:
+            others = f", as do {len(twins) - 1:,} more sets" if len(twins) > 1 else ""
+            say(
+                f"The labels {listed(twins[0])} look alike but are separate classes{others}; "
+                "`openknn rename` merges them."
+            )
+
+
+def label_column(table: Table, name: str | None) -> str:
+    if name:
+        return table.find(name)
+    usual = (
+        "label",
+        "class",
+        "target",
+        *"y" * isinstance(table, Arrays),
+    )  # in a table, y may be a coordinate
+    found = [column for column in table.columns if column_key(column) in usual]
+    if len(found) != 1:
+        raise InputError(
+            f"say with --label which column of {table.name} holds the labels: {listed(table.columns, 20)}"
+        )
+    return found[0]
+
+
+def _tidy(text: str) -> str:
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip().strip("\0")
+    return re.sub(r"^'(?=[-+=@])", "", text)  # the apostrophe that keeps a spreadsheet from running it
+
+
+def _without_needless_points(texts: list[str]) -> list[str]:
+    """Programs write the classes 1 and 2 as 1.0 and 2.0, but beside 1.5 the label 1.0 stays as it is."""
+    if not all(_INTEGER.fullmatch(text) or _WHOLE_FLOAT.fullmatch(text) for text in texts if text):
+        return texts
+    values = numerals.as_floats(pl.Series(texts), ".")
+    return [
+        str(int(value)) if _WHOLE_FLOAT.fullmatch(text) and value.is_integer() else text
+        for text, value in zip(texts, values, strict=True)
+    ]

@@ -1,0 +1,6 @@
+"""Pictures, which need the `plot` extra."""
+
+from importlib.util import find_spec
+
+if not find_spec("matplotlib"):
+    raise ImportError("pictures need matplotlib; install it with: pip install 'openknn[plot]'")

@@ -1,0 +1,136 @@
+"""Draw a chart: regions in pale colours, and points on top."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
+
+from openknn.cli.pictures.canvas import canvas, save
+from openknn.cli.pictures.chart import UNKNOWN, Chart
+from openknn.cli.terminal import inert
+from openknn.recognition.verdict import KNOWN, NOVEL, OOD
+
+_UNKNOWN_COLOUR, _INK = (0.93, 0.93, 0.93), "#222222"
+_PALENESS = 0.7
+_NAMED_CLASSES = 40
+_LETTER = np.array([0.012, 0.04])  # the share of the map's width and height that one takes
+_ROW_MARKS = {KNOWN: ("+", "row: known"), NOVEL: ("^", "row: novel"), OOD: ("s", "row: ood")}
+
+
+def draw_map(chart: Chart, title: str, path: Path) -> None:
+    colours = _palette(len(chart.labels) + 1)  # the last is for classes too rare to have a point shown
+    with canvas(7.2, 5.2) as axes:
+        _draw_regions(axes, chart, colours)
+        _draw_points(axes, chart, colours)
+        _draw_novelties(axes, chart)
+        _write_names(axes, chart, colours)
+        (left, right), (bottom, top) = (values[[0, -1]] for values in chart.grid)
+        axes.set(
+            xlim=(left, right), ylim=(bottom, top), xlabel=_short(chart.axes[0]), ylabel=_short(chart.axes[1])
+        )
+        if not any(chart.axes):
+            axes.set(xticks=[], yticks=[])
+        axes.set_title(inert(title), loc="left")
+        unknown = Patch(facecolor=_UNKNOWN_COLOUR, edgecolor="#bbbbbb", label="unknown")
+        handles = [*axes.get_legend_handles_labels()[0], unknown]
+        axes.figure.legend(
+            handles=handles, loc="outside upper right", ncols=len(handles), handletextpad=0.3, columnspacing=1
+        )
+        if chart.note:
+            axes.figure.supxlabel(
+                textwrap.fill(chart.note, 125), x=0.01, ha="left", fontsize=7.5, color="#666666"
+            )
+        save(axes, path)
+
+
+def _palette(count: int) -> np.ndarray:
+    """Colours that differ from each other and, having no grey, from the unknown region."""
+    families = [mpl.colormaps[name](range(20))[:, :3] for name in ("tab20", "tab20b", "tab20c")]
+    colours = np.vstack([families[0][::2], families[1][::2], families[2][:16:4]])
+    return np.resize(colours[np.ptp(colours, axis=1) > 0.1], (count, 3))
+
+
+def _draw_regions(axes: Axes, chart: Chart, colours: np.ndarray) -> None:
+    image = _PALENESS + (1 - _PALENESS) * colours[chart.regions]
+    image[chart.regions == UNKNOWN] = _UNKNOWN_COLOUR
+    if (cells := chart.cells) is not None:
+        is_edge = (cells[1:, 1:] != cells[1:, :-1]) | (cells[1:, 1:] != cells[:-1, 1:])
+        image[1:, 1:][is_edge] *= 0.8
+    xs, ys = chart.grid
+    axes.imshow(
+        image, origin="lower", extent=(xs[0], xs[-1], ys[0], ys[-1]), aspect="auto", interpolation="bilinear"
+    )
+
+
+def _draw_points(axes: Axes, chart: Chart, colours: np.ndarray) -> None:
+    size, gone = float(np.clip(8_000 / (~chart.is_pruned).sum(initial=1), 4, 24)), chart.is_pruned
+    if gone.any():
+        _mark(
+            axes, chart.points[gone], s=7, c=colours[chart.codes[gone]], marker="x", linewidths=0.4, alpha=0.5
+        )
+        axes.scatter([], [], s=16, c=_INK, marker="x", linewidths=0.6, label="pruned")
+    _mark(
+        axes,
+        chart.points[~gone],
+        s=size,
+        c=colours[chart.codes[~gone]],
+        edgecolors="white",
+        linewidths=size / 50,
+    )
+    axes.scatter([], [], s=16, c=_INK, linewidths=0, label="example")
+
+
+def _draw_novelties(axes: Axes, chart: Chart) -> None:
+    for status, (marker, label) in _ROW_MARKS.items():
+        if len(rows := chart.rows[chart.statuses == status]):
+            fill: Any = {"c": _INK} if status == KNOWN else {"facecolors": "none", "edgecolors": _INK}
+            _mark(axes, rows, s=14, marker=marker, linewidths=0.6, label=label, **fill)
+    if chart.groups:
+        members = np.vstack(list(chart.groups.values()))
+        _mark(
+            axes,
+            members,
+            s=14,
+            marker="D",
+            c="white",
+            edgecolors=_INK,
+            linewidths=0.6,
+            label="novel, in a group",
+        )
+
+
+def _mark(axes: Axes, points: np.ndarray, **look: Any) -> None:
+    axes.scatter(points[:, 0], points[:, 1], **look)
+
+
+def _write_names(axes: Axes, chart: Chart, colours: np.ndarray) -> None:
+    """Each name goes by the most central of its points where it covers no other name."""
+    largest = np.argsort(-np.bincount(chart.codes), kind="stable")[:_NAMED_CLASSES]
+    named: list[Any] = [(f"group {group}", members, _INK) for group, members in chart.groups.items()]
+    named += [
+        (_short(chart.labels[code]), chart.points[chart.codes == code], 0.7 * colours[code])
+        for code in largest
+    ]
+    extent, halo = (
+        np.array([np.ptp(values) for values in chart.grid]),
+        [withStroke(linewidth=2.5, foreground="white")],
+    )
+    taken: list[tuple[np.ndarray, np.ndarray]] = []
+    for text, points, colour in named:
+        places, size = points / extent, _LETTER * [len(text) + 1, 1]
+        cost = np.abs(places - np.median(places, axis=0)).sum(axis=1)
+        for place, other_size in taken:
+            cost += 2 * (np.abs(places - place) < (size + other_size) / 2).all(axis=1)
+        taken.append((places[cost.argmin()], size))
+        look: Any = {"ha": "center", "color": colour, "weight": "bold", "path_effects": halo}
+        axes.annotate(text, tuple(points[cost.argmin()]), (0, 5), textcoords="offset points", **look)
+
+
+def _short(label: object) -> str:
+    text = inert(str(label))
+    return text if len(text) <= 28 else text[:27] + "…"
