@@ -129,7 +129,7 @@ def _weight(count: int, founders: int) -> np.float32:
 
     A shared gram has been seen twice, so a misspelling, seen once, must not outweigh it.
     """
-    rarity = np.log(np.float32(1) + np.float32(founders + 1) / np.float32(max(count, 2)))
+    rarity = np.log(max(np.float32(founders + 4) / np.float32(max(count, 2)), np.float32(1.05)))
     return rarity * rarity
 
 

@@ -1,5 +1,6 @@
 """Which records form an entity: links are made strongest first, within what sources and users allow."""
 
+import bisect
 import math
 from collections import deque
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ MADE, MISSED = range(2)  # a record's closest calls
 # Otherwise a chain of small differences would lead anywhere.
 _SUPPORT = 0.8
 _WITNESSES = 4
+_MOST_MATES = 32
 _RESCORED = 1024  # word weights still move while there are few records, so the newest are scored afresh
 
 
@@ -150,8 +152,10 @@ class Grouping:
             tuple(moves),
         )
 
-    def rivals(self, first: Iterable[int], second: Iterable[int]) -> list[tuple[int, int]]:
-        """The pairs, one record from each group, that may not share an entity."""
+    def rivals(self, first: list[int], second: list[int]) -> list[tuple[int, int]]:
+        """The pairs, one record from each sorted group, that may not share an entity."""
+        if len(first) > len(second):  # only the shorter group is read in full, unless it has sources
+            return [(one, other) for other, one in self.rivals(second, first)]
         source = self.index.source.item
         holders = {source(record): record for record in first}
         holders.pop(NO_SOURCE, None)
@@ -160,9 +164,8 @@ class Grouping:
             if holders
             else []
         )
-        if self.denied:
-            others = set(second)
-            pairs += [(one, other) for one in first for other in sorted(others & self.denied.get(one, set()))]
+        for one in first if self.denied else ():
+            pairs += [(one, other) for other in sorted(self.denied.get(one, ())) if _holds(second, other)]
         return pairs
 
     def state(self) -> archive.State:
@@ -241,7 +244,10 @@ class Grouping:
         if record in self.confirmed or record in self._displaced:
             return math.inf
         mates = self.members[self.index.entity.item(record)]
-        return float(self.index.scores([(record, mate) for mate in mates if mate != record]).max()) + 1e-6
+        return (
+            float(self.index.scores([(record, mate) for mate in mates[:_MOST_MATES] if mate != record]).max())
+            + 1e-6
+        )
 
     def _put_out(self, record: int) -> None:
         entity = self.index.entity.item(record)
@@ -260,12 +266,17 @@ class Grouping:
         """The older entity takes in the other."""
         if first == second:
             return
-        kept, ended = (first, second) if (first < 0, first) < (second < 0, second) else (second, first)
-        group, joining = self.members[kept], self.members.pop(ended)
-        for record in joining:
+        kept, ended = sorted((first, second), key=self._seniority)
+        group = self.members[kept]
+        for record in self.members.pop(ended):
             self._was.setdefault(record, ended)
             self.index.entity[record] = kept
-        in_order = group[-1] < joining[0]
-        group += joining
-        if not in_order:
-            group.sort()
+            bisect.insort(group, record)
+
+    def _seniority(self, entity: int) -> tuple[bool, int]:
+        """Named entities come first, by age. Of stand-ins the larger does, so that fewer records move."""
+        return (True, -len(self.members[entity])) if entity < GONE else (False, entity)
+
+
+def _holds(group: list[int], record: int) -> bool:
+    return group[bisect.bisect_right(group, record) - 1] == record

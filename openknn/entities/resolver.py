@@ -19,6 +19,7 @@ from openknn.errors import InputError, NotFoundError
 
 Record = str | Mapping[str, Any]
 
+_COPY = 0.9999
 _FIRST_REVIEW = 8
 _REVIEW_GROWTH = 1.25
 _REGROUPED = 200  # a larger entity does not hang on one record, so it stays whole when one is deleted
@@ -245,10 +246,23 @@ class EntityResolver:
         record = index.size
         candidates = index.search(text, code, len(fields))
         self._compared += bool(candidates)
-        alike = candidates and candidates[0][2] >= grouping.threshold
-        index.append(text, unnamed(record), code, candidates[0][0] if alike else NOBODY)
+        index.append(text, unnamed(record), code, self._parent(*candidates[0]) if candidates else NOBODY)
         grouping.admit(record, candidates)
         return self._report(record, candidates)
+
+    def _parent(self, nearest: int, entity: int, score: float) -> int:
+        """The record whose words a new one need not count again, as they are the same entity's.
+
+        Of an entity's n differing records, sqrt(n) count in full all the same, and all do once it has
+        nearly every record. Otherwise boilerplate could hold them together, and never be seen to be common.
+        """
+        if score < self._grouping.threshold:
+            return NOBODY
+        size = len(self._grouping.members[entity])
+        counts_anyway = (
+            score < _COPY and size > 1 and (math.isqrt(size) ** 2 == size or size > max(8, 0.8 * len(self)))
+        )
+        return NOBODY if counts_anyway else nearest
 
     def _report(self, record: int, candidates: list[Candidate]) -> Resolution:
         changes = self._grouping.finish()

@@ -84,6 +84,15 @@ def test_many_copies_do_not_make_an_entitys_words_look_common():
     assert resolver.add("Northwind Tradres Limited").entity == 0
 
 
+@pytest.mark.parametrize(
+    "shared", ["customer", "Northwind Traders, regional sales office, active account, paid by invoice"]
+)
+def test_text_that_every_record_has_joins_none_of_them(shared):
+    names = [row["given_name"] + row["surname"] for row in people(150, copies=1)[0]]
+    assert len(set(resolve([{"name": name, "note": shared} for name in names])[1])) == 150
+    assert len(set(resolve([f"{shared} {number}" for number in range(100, 250)])[1])) == 150
+
+
 def test_a_record_joins_two_entities_and_its_removal_parts_them():
     resolver, _ = resolve(["alpha bravo charlie delta", "charlie delta golf hotel"])
     result = resolver.add("alpha bravo charlie delta golf hotel")

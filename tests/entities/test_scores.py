@@ -25,7 +25,7 @@ def naive_score(first, second, stored):
     counts = Counter(gram for record in stored for gram in naive_grams(" ".join(record.values())))
 
     def weight(grams):
-        return sum(math.log(1 + (len(stored) + 1) / max(counts[gram], 2)) ** 2 for gram in grams)
+        return sum(math.log((len(stored) + 4) / max(counts[gram], 2)) ** 2 for gram in grams)
 
     def share_found(record, other):
         everywhere, found, lacking = naive_grams(" ".join(other.values())), 0, 0

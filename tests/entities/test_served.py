@@ -1,0 +1,22 @@
+from benchmarks.entities_people import people
+from openknn import Client, EntityResolver
+from openknn.service.process import ServerProcess
+
+
+def test_a_served_resolver_survives_a_kill_and_answers_as_a_local_one():
+    records, _, sources = people(120)
+    calls = [("add", record, source) for record, source in zip(records, sources, strict=True)]
+    calls[50:50] = [
+        ("remove", 3),
+        ("deny", 4, 5),
+        ("confirm", 0, sources.index({"list 0": "list 1"}.get(sources[0], "list 0"))),
+    ]
+    local = EntityResolver()
+    with ServerProcess() as server, Client(server.address, model="people", kind="entities") as served:
+        served.create()
+        for number, (verb, *arguments) in enumerate(calls):
+            if number == 80:
+                server.kill()
+                server.start()
+            assert getattr(served, verb)(*arguments) == getattr(local, verb)(*arguments)
+        assert (served.entities(), served.threshold) == (local.entities(), local.threshold)
