@@ -1,6 +1,8 @@
 """How objects move and how well they are seen, learned from the frames themselves."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -16,7 +18,8 @@ _BOX_NOISE_A_PACE = np.array([[0, 2.5, 0.12, 0, 0]] * 2 + [[0, 1.25, 0.06, 0, 0]
 _FIRST_PACE, _LEAST_PACE = (0.1, 0.1, 0.01, 0.01), 0.01  # in sizes a step
 _PACE_MEMORY = 500  # sightings
 
-_WINDOW, _WINDOW_POINTS, _LEAST_WINDOW = 24, 4000, 4
+_WINDOW = 24  # frames
+_FITTED_POINTS = 120  # a frame; a fuller scene is fitted on its middle
 _FIT_EVERY = 512
 _LEAST_FIELD = 200  # in measurement errors, for one point a frame; more points show the field themselves
 _DOUBT = 8  # points
@@ -65,18 +68,14 @@ class PointScene:
         self.frames: list[Frame] = []
         self._guess = np.zeros(5)
         self._extent, self._crowd = np.ones(width), 1.0
+        self._share = 1.0  # of the points, in the part of the scene that was fitted
         self._seen = self._fitted = 0
         self._surprise = 0.0
         self.model = self._model(self._guess)
 
     def see(self, points: np.ndarray, dt: float) -> bool:
         """Take in a frame. Return whether the model has been fitted again."""
-        frames = self.frames
-        frames.append((points, dt))
-        if len(frames) > _WINDOW or (
-            len(frames) > _LEAST_WINDOW and len(points) * len(frames) > _WINDOW_POINTS
-        ):
-            del frames[: -max(_LEAST_WINDOW, min(_WINDOW, _WINDOW_POINTS // max(len(points), 1)))]
+        self.frames = [*self.frames[1 - _WINDOW :], (points, dt)]
         self._seen += len(points) > 0
         waited = self._seen - self._fitted
         due = waited >= min(self._fitted / 2, _FIT_EVERY) or (self._surprise > _SURPRISE and waited >= 4)
@@ -88,7 +87,9 @@ class PointScene:
 
     def learn(self, tracks: np.ndarray, strays: int) -> None:
         """Take in the tracks after a frame, of which `strays` are new."""
-        self._surprise = max(0.0, self._surprise + strays - 2 * math.exp(self._guess[_STRAYS]) - 0.25)
+        self._surprise = max(
+            0.0, self._surprise + strays * self._share - 2 * math.exp(self._guess[_STRAYS]) - 0.25
+        )
 
     def replay(self, model: Model, frames: list[Frame]) -> tuple[np.ndarray, float]:
         """The tracks that `model` finds in `frames`, and their evidence."""
@@ -100,9 +101,10 @@ class PointScene:
         return tracks, total
 
     def _fit(self) -> None:
-        filled = [points for points, _ in self.frames if len(points)]
+        frames, self._share = _middle(self.frames)
+        filled = [points for points, _ in frames if len(points)]
         everything = np.concatenate(filled)
-        per_frame = len(everything) / len(self.frames)
+        per_frame = len(everything) / len(frames)
         # A few objects show only a part of the field of view, and objects in a line none of its breadth.
         self._crowd = len(everything) / len(filled)
         extent = math.sqrt(12) * everything.std(0) * (1 + 4 / self._crowd**2)
@@ -120,27 +122,28 @@ class PointScene:
         if self._seen > 2:
             guesses.append(self._guess)
         if len(filled) > 1:
-            self._guess = self._climb(guesses, math.log(least))
+            self._guess = self._climb(guesses, partial(self._merit, frames, math.log(least)))
             # A line fits a few points too well, and too narrow a gate does more harm than too wide a one.
             self._guess[_ERROR] += math.log(1 + _DOUBT / len(everything))
         else:
             self._guess = self._guess if self._seen > 2 else guesses[0]
         self.model = self._model(self._guess)
 
-    def _climb(self, guesses: list[np.ndarray], least: float) -> np.ndarray:
+    @staticmethod
+    def _climb(guesses: list[np.ndarray], merit_of: Callable[[np.ndarray], float]) -> np.ndarray:
         """From the best guess, halve or double each value for as long as that helps."""
-        merits = [self._merit(guess, least) for guess in guesses]
+        merits = [merit_of(guess) for guess in guesses]
         best, guess = max(merits), guesses[int(np.argmax(merits))]
         for step in math.log(2) * np.eye(5)[[_STRAYS, _ERROR, _SPEED, _ACCELERATION, _NEWBORN, _ERROR]]:
             for direction in (-step, step):
                 start = guess
-                while (merit := self._merit(guess + direction, least)) > best + 1e-6:
+                while (merit := merit_of(guess + direction)) > best + 1e-6:
                     best, guess = merit, guess + direction
                 if guess is not start:
                     break
         return guess
 
-    def _merit(self, guess: np.ndarray, least: float) -> float:
+    def _merit(self, frames: list[Frame], least: float, guess: np.ndarray) -> float:
         """The log-probability of the frames and of the guess."""
         error, speed, acceleration, strays, newborn = guess.tolist()
         # Without bounds, exact data would shrink the gates to nothing.
@@ -152,12 +155,12 @@ class PointScene:
         ):
             return -math.inf
         model = self._model(guess)
-        points = sum(len(points) for points, _ in self.frames)
+        points = sum(len(points) for points, _ in frames)
         prior = -((error - speed + 1) ** 2 + (acceleration - speed + 2.3) ** 2 + (newborn + 2.3) ** 2) / 2
         # The first frame is all strays, so it says nothing of their number.
-        later = points - len(self.frames[0][0])
-        counts = later * model.log_density + strays - math.exp(strays) * (len(self.frames) - 1)
-        return prior + counts + self.replay(model, self.frames)[1]
+        later = points - len(frames[0][0])
+        counts = later * model.log_density + strays - math.exp(strays) * (len(frames) - 1)
+        return prior + counts + self.replay(model, frames)[1]
 
     def _model(self, guess: np.ndarray) -> Model:
         error, speed, acceleration, strays, newborn = np.exp(guess).tolist()
@@ -175,6 +178,7 @@ class PointScene:
             "guess": self._guess.copy(),
             "extent": self._extent.copy(),
             "crowd": self._crowd,
+            "share": self._share,
             "counts": [self._seen, self._fitted, self._surprise],
         }
 
@@ -185,7 +189,18 @@ class PointScene:
         ]
         self._guess = archive.checked(state["guess"], "f8", 5)
         self._extent = archive.checked(state["extent"], "f8", width)
-        self._crowd = float(state["crowd"])
+        self._crowd, self._share = float(state["crowd"]), float(state["share"])
         seen, fitted, surprise = state["counts"]
         self._seen, self._fitted, self._surprise = int(seen), int(fitted), float(surprise)
         self.model = self._model(self._guess)
+
+
+def _middle(frames: list[Frame]) -> tuple[list[Frame], float]:
+    """The frames within a cube that holds few enough points to fit quickly, and the share of them in it."""
+    everything = np.concatenate([points for points, _ in frames])
+    share = _FITTED_POINTS * len(frames) / len(everything)
+    if share >= 1:
+        return frames, 1.0
+    centre = np.median(everything, axis=0)
+    radius = np.quantile(np.abs(everything - centre).max(1), share)
+    return [(points[np.abs(points - centre).max(1) <= radius], dt) for points, dt in frames], share
