@@ -43,17 +43,7 @@ class Approximate:
         self._query_gap = 1
         self._shape = [1, 1]  # points and cells at the last audit
         if state is not None:
-            self._stored, self._asked = (
-                archive.checked(state[n], "f4", None, MAX_K, 3) for n in ("stored", "asked")
-            )
-            self._waiting = archive.checked(state["waiting"], "f4", None, table.width)
-            self._changes, self._audits, self._queries_to_skip, self._query_gap = map(int, state["counters"])
-            self._query_gap = max(self._query_gap, 1)
-            self._shape = [max(int(count), 1) for count in state["shape"]]
-            if not (
-                (self._stored >= 0).all() and (self._asked >= 0).all() and np.isfinite(self._waiting).all()
-            ):
-                raise ValueError("its audits hold impossible values")
+            self._restore(state)
 
     def plan(self, k: int, exact: bool = False) -> Plan:
         if exact or k > MAX_K:
@@ -91,7 +81,7 @@ class Approximate:
         self.filter.fit()
 
     def watch(self, queries: np.ndarray) -> None:
-        """Audit a few of a batch of real queries: all of the first ones, then one in some hundreds."""
+        """Audit some real queries: all of the first ones, then one in hundreds or thousands."""
         place = self._queries_to_skip if len(self._stored) >= _FEWEST else len(queries)
         while place < len(queries):
             self._waiting = np.concatenate([self._waiting, queries[place : place + 1]])
@@ -110,6 +100,18 @@ class Approximate:
             "shape": self._shape,
         }
 
+    def _restore(self, state: archive.State) -> None:
+        self._stored = archive.checked(state["stored"], "f4", None, MAX_K, len(Effort._fields))
+        self._asked = archive.checked(state["asked"], "f4", None, MAX_K, len(Effort._fields))
+        self._waiting = archive.checked(state["waiting"], "f4", None, self._table.width)
+        self._changes, self._audits, self._queries_to_skip, self._query_gap = map(int, state["counters"])
+        self._shape = [int(count) for count in state["shape"]]
+        are_sound = (
+            (self._stored >= 0).all() and (self._asked >= 0).all() and np.isfinite(self._waiting).all()
+        )
+        if not are_sound or min(self._query_gap, *self._shape) < 1:
+            raise ValueError("its audits hold impossible values")
+
     def _effort(self, k: int) -> Effort | None:
         """None stands for exact search."""
         if len(self._stored) < _FEWEST:
@@ -125,10 +127,8 @@ class Approximate:
         (size, cells), width = self._shape, self._table.width
         byte_words = CODECS["euclidean"].words(width)
         scanned = size * min(effort.probes / cells, 1) * SIGNS.words(width)
-        return (
-            cells * byte_words + scanned + 2 * (effort.probes + effort.depth) * (width + 64)
-            < size * byte_words
-        )
+        fetched = (effort.probes + effort.depth) * (width + 64)
+        return cells * byte_words + scanned + 2 * fetched < size * byte_words
 
     def _plan_for(self, effort: Effort) -> Plan:
         return Plan(
@@ -176,10 +176,18 @@ class Approximate:
         have_changed = effort and audits.falls_short(needs, _USUAL_K, effort, self._recall)
         self._asked = np.concatenate([self._asked[: 0 if have_changed else None], needs])[-_MOST:]
         self._plans = {}
+        self._query_gap = 1 if self._needs_more_queries() else max(256, math.isqrt(self._table.size))
+
+    def _needs_more_queries(self) -> bool:
+        """Audit every query at first, and for as long as the sample leaves their recall in doubt."""
         usual = audits.least_effort(self._stored, _USUAL_K, self._recall)
-        are_harder = usual and audits.falls_short(self._asked, _USUAL_K, usual, self._recall)
-        rare = max(256, math.isqrt(self._table.size))  # audits then take about a twentieth of the time
-        self._query_gap = 1 if len(self._asked) < (2 * _FEWEST if are_harder else 32) else rare
+        if usual is None or len(self._asked) == _MOST:
+            return False
+        if audits.falls_short(self._asked, _USUAL_K, usual, self._recall):  # they set the effort now
+            return len(self._asked) < 2 * _FEWEST
+        return (
+            len(self._asked) < 4 * _BATCH or audits.recall_at(self._asked, _USUAL_K, usual)[0] < self._recall
+        )
 
     def _audit(self, queries: np.ndarray, own_slots: np.ndarray | None) -> np.ndarray:
         """What each query needs to find each of its true neighbours, leaving out its own slot."""
@@ -189,15 +197,9 @@ class Approximate:
         truth = truth[:, :MAX_K]
         probes, reaches = self.filter.needs(queries, truth, _MOST_PROBES)
         # Rank the codes with more effort than a search will take. A point beyond even that has no rank.
-        share = (3 + self._recall) / 4
-        enough = [
-            np.quantile(np.where(np.isinf(need), 0, need), share, method="higher")
-            for need in (probes, reaches)
-        ]
-        ranked = self.filter.candidates(max(int(enough[0]), 1), enough[1]).search_many(queries, _MOST_DEPTH)[
-            0
-        ]
-        depths = np.where((probes <= enough[0]) & (reaches <= enough[1]), np.inf, 0)
+        most, reach = (audits.generous(need, self._recall) for need in (probes, reaches))
+        ranked = self.filter.candidates(max(int(most), 1), reach).search_many(queries, _MOST_DEPTH)[0]
+        depths = np.where((probes <= most) & (reaches <= reach), np.inf, 0)
         _find_ranks(truth, ranked, depths)
         return np.stack([probes, reaches, depths], axis=2).astype(np.float32)
 

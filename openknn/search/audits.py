@@ -56,6 +56,11 @@ def least_effort(needs: np.ndarray, k: int, target: float) -> Effort | None:
     return effort if np.isfinite(effort).all() else None
 
 
+def generous(need: np.ndarray, target: float) -> float:
+    """An effort that meets far more of these needs than the target asks, leaving aside the infinite ones."""
+    return _quantile(np.where(np.isinf(need), 0, need), (3 + target) / 4)
+
+
 def _quantile(values: np.ndarray, share: float) -> float:
     place = min(int(share * values.size), values.size - 1)
     return float(np.partition(values, place, axis=None)[place])

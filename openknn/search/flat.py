@@ -99,7 +99,8 @@ class Flat:
         self._encode(self.address, slot, stop, vacated)
 
     def added_many(self, start: int) -> None:
-        self.fit()
+        if self._capacity != self._table.capacity:
+            self.fit()
         size = self._table.size
         for segment in range(start // SEGMENT, -(-size // SEGMENT)):
             first, stop = max(start, segment * SEGMENT), min(size, (segment + 1) * SEGMENT)

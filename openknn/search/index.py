@@ -271,7 +271,7 @@ class Index:
         """Leave the flat index for the one that suits this store."""
         if self._goal == "kdtree":
             self._layout = KDTree(self._table, self.distance)
-        elif isinstance(self._layout, Flat):
+        elif self._goal != "flat" and isinstance(self._layout, Flat):
             self._layout = Approximate(self._layout, self._table, self._goal, self.recall, state)
             if sample_now:  # otherwise the next adds share the audits, so that none of them stalls
                 self._layout.audit_changes(len(self))

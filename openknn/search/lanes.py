@@ -20,10 +20,11 @@ from openknn.search.native import call_llvm, intrinsic
 
 def _choose_path() -> str:
     # An instruction that the target lacks aborts the process, so ask numba's target and not the host.
-    features = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
-    if {"+avx512vnni", "+avx512bw"} <= features:
+    switches = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    features = {s[1:] for s in switches if s.startswith("+") and f"-{s[1:]}" not in switches}
+    if {"avx512f", "avx512bw", "avx512vnni"} <= features:
         return "avx512-vnni"
-    return "avx2" if "+avx2" in features else "portable"
+    return "avx2" if "avx2" in features else "portable"
 
 
 PATH = _choose_path()

@@ -196,11 +196,13 @@ class Store:
             store = cls(space.name, state["recall"], state["kind"])
             store.metric, store._space = metric or space.name, space
             store._next_id = operator.index(state["next_id"])
-            store._early = dict(zip(state["early_ids"], state["early"], strict=True))
             if store._next_id:
                 index = store._index = Index.from_state(state["index"])
                 if index.width != space.embedding.out_width or index.ids.max() >= store._next_id:
                     raise ValueError("its points do not fit its metric or its ids")
+            if state["early_ids"]:
+                early = archive.checked(state["early"], "f8", None, space.embedding.width)
+                store._early = dict(zip(state["early_ids"], early, strict=True))
         return store
 
     def _add_early(self, rows: np.ndarray, ids: np.ndarray) -> Embedding:
@@ -215,9 +217,10 @@ class Store:
                 index.extend(embedding.many(np.array(list(self._early.values()))), list(self._early))
         index.extend(embedding.many(rows), ids)
         self._index = index
-        self._early = (
-            self._early | dict(zip(ids.tolist(), map(np.copy, rows), strict=True)) if stop < _SETTLING else {}
-        )
+        if stop < _SETTLING:
+            self._early.update(zip(ids.tolist(), map(np.copy, rows), strict=True))
+        else:
+            self._early.clear()
         return embedding
 
     def _within(self, points: np.ndarray, radius: float, k: int) -> list[Neighbors]:

@@ -13,15 +13,15 @@ def distances(Q, X, metric="euclidean"):
     return cdist(Q, X, "cityblock" if metric == "manhattan" else metric)
 
 
-def assert_nearest(found, query, points, k, metric="euclidean", rtol=1e-5, atol=0.0):
+def assert_nearest(found, query, points, k, metric="euclidean", exact=True):
     """Check ids and distances against `points`, a dict from id to vector."""
     ids, got = found
     truth = (
         dict(zip(points, distances(query, list(points.values()), metric)[0], strict=True)) if points else {}
     )
     assert len(set(ids.tolist())) == len(ids) == min(k, len(points))
-    np.testing.assert_allclose(got, sorted(truth.values())[:k], rtol=rtol, atol=atol)
-    np.testing.assert_allclose(got, [truth[id] for id in ids.tolist()], rtol=rtol, atol=atol)
+    np.testing.assert_allclose(got, sorted(truth.values())[:k] if exact else np.sort(got), rtol=1e-5)
+    np.testing.assert_allclose(got, [truth[id] for id in ids.tolist()], rtol=1e-5)
 
 
 def recall(found_distances, Q, X, metric="euclidean"):

@@ -144,3 +144,10 @@ def test_a_removed_point_does_not_live_on_as_an_anchor(rng):
     assert is_an_anchor()
     store.remove_many(range(400))
     assert not is_an_anchor()
+
+
+@each_kind
+@pytest.mark.parametrize("scale", [1e-25, 1e14])
+def test_extreme_scales_keep_their_recall(rng, kind, scale):
+    X, Q = manifold(rng, 4000) * np.float32(scale), manifold(rng, 200) * np.float32(scale)
+    assert naive.recall(filled(X, kind).search_many(Q, 10).distances, Q, X) >= 0.885

@@ -1,4 +1,4 @@
-"""What every index promises at recall 1. test_paths.py runs this again on the other SIMD paths."""
+"""What every index promises. test_paths.py runs this again on the other SIMD paths."""
 
 import copy
 
@@ -9,13 +9,11 @@ from openknn.errors import InputError, NotFoundError
 from openknn.search.index import KINDS, Index
 from tests.search import naive
 
-EACH_KIND = [kind for kind in KINDS if kind != "auto"]
-each_kind = pytest.mark.parametrize("kind", EACH_KIND)
-each_distance = pytest.mark.parametrize(
-    ("kind", "distance"),
-    [(kind, "euclidean") for kind in EACH_KIND]
-    + [("flat", name) for name in ("manhattan", "hamming", "jaccard")],
-)
+# At recall 1, the anchors and the sign scan are the flat index.
+EXACT = [(kind, name) for kind in ("flat", "kdtree") for name in ("euclidean", "manhattan")]
+EXACT += [("flat", "hamming"), ("flat", "jaccard")]
+each_kind = pytest.mark.parametrize("kind", KINDS)
+each_distance = pytest.mark.parametrize(("kind", "distance"), EXACT)
 
 
 def filled(X, kind, distance="euclidean", **options):
@@ -30,10 +28,13 @@ def nearest(index, query, k, radius=np.inf):
     return index.ids[slots[:count]], distances[:count]
 
 
-@each_distance
-@pytest.mark.parametrize("width", [1, 5, 37, 130])
-def test_random_operations_match_the_model(rng, kind, distance, width):
-    index, model = Index(width, distance, kind=kind, columns={"twice": ("i8", (2,))}), {}
+@pytest.mark.parametrize(
+    ("kind", "distance", "width", "recall"),
+    [(*pair, width, 1) for pair in EXACT for width in (1, 5, 37, 130)]
+    + [("anchors", "euclidean", 130, 0.7), ("lsh", "euclidean", 130, 0.7)],
+)
+def test_random_operations_match_the_model(rng, kind, distance, width, recall):
+    index, model = Index(width, distance, recall, kind, columns={"twice": ("i8", (2,))}), {}
     unused = rng.permutation(30_000).tolist()
 
     def draw(count):
@@ -53,12 +54,15 @@ def test_random_operations_match_the_model(rng, kind, distance, width):
             index.remove_many(ids) if rng.random() < 0.5 else list(map(index.remove, ids))
             unused += [id for id in ids if model.pop(id) is not None]
         query, k = draw(1)[0], rng.choice([1, 10, 48, 400])
-        naive.assert_nearest(nearest(index, query, k), query, model, k, distance)
+        naive.assert_nearest(nearest(index, query, k), query, model, k, distance, exact=recall == 1)
 
     slots = index.slots()
     assert index.ids[slots].tolist() == sorted(model) == index.columns["twice"][slots, 1].tolist()
     assert np.array_equal(index.slots_of(sorted(model)), slots)
     assert index.slot_of(unused[-1]) == -1
+    if recall < 1:
+        X, Q = np.array(list(model.values())), index.points[: len(index) : 10] * np.float32(1.01)
+        assert naive.recall(index.nearest_many(Q, 5)[1], Q, X) > recall - 0.03
 
 
 @each_distance

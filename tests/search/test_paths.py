@@ -36,7 +36,8 @@ assert lanes.PATH == {path!r}
 answers().tofile(sys.argv[1])
 sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", *sys.argv[2:]]))
 """
-    tests = [HERE / "test_contract.py", HERE / "test_embedding.py"]
+    recall_test = "test_approximate.py::test_the_recall_asked_for_is_delivered[0.9-10-anchors]"
+    tests = [f"{HERE}/{name}" for name in ("test_contract.py", "test_embedding.py", recall_test)]
     run = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "answers", *tests],
         env=os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features},
