@@ -25,17 +25,18 @@ def _bin(tally: np.ndarray, score: float) -> int:
 @kernel
 def merit(tally: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """How much likelier than usual each detection is to be real, in log odds."""
-    seen, continued = 2.0, 1.0
+    seen = continued = 0.0
     for place in range(_BINS):
         seen, continued = seen + tally[_SEEN + place], continued + tally[_CONTINUED + place]
-    usual = continued / seen
-    chances, floor = np.empty(_BINS), 0.0
+    prior = (continued + 1) / (seen + 2)
+    chances, floor, expected = np.empty(_BINS), 0.0, 0.0
     for place in range(_BINS):
         count = tally[_SEEN + place]
-        chance = (tally[_CONTINUED + place] + _PRIOR * usual) / (count + _PRIOR)
+        chance = (tally[_CONTINUED + place] + _PRIOR * prior) / (count + _PRIOR)
+        expected += count * chance
         chances[place] = max(chance, floor)  # a higher score is never worse than a well-tried lower one
         floor = chances[place] if count > _PRIOR else floor
-    usual = min(usual, _RELIABLE)
+    usual = min(expected / seen if seen > 0 else prior, _RELIABLE)
     result = np.empty(len(scores))
     for place in range(len(scores)):
         chance = chances[_bin(tally, scores[place])]
