@@ -14,14 +14,13 @@ from openknn.errors import InputError
 from openknn.inputs.columns import column_key
 from openknn.recognition.recognizer import Recognizer
 from openknn.recognition.verdict import KNOWN
+from openknn.search.store import Store
 
 _POINTS, _GROUPS, _MEMBERS = 5_000, 12, 300  # more would only hide each other
 _GRID = 480, 360
+_K, _REACH = 9, (0.02, 0.06)  # of a flat view's regions; the reach is a share of the map's side
 _MARGIN = 0.12
-_FLAT_VIEW = (
-    "A flat view of {:,} features. The regions are drawn from this view alone, "
-    "so classes that overlap here may be apart for the model."
-)
+_FLAT_VIEW = "A flat view of {:,} features, with regions of its own: classes that overlap here may be apart."
 UNKNOWN = -1
 
 
@@ -59,12 +58,9 @@ def charted(model: Recognizer, rows: Any, axes: Sequence[str], pruned: Recognize
     if stored.X.shape[1] == 2 and not axes:
         regions, cells = _regions(judge, samples, labels)
     else:
-        kept = stored_sample(judge, _POINTS)
-        shared = {name: value for name, value in model.options.items() if name in ("k", "vote", "seed")}
-        # Classes overlap in a flat view, so a threshold that caps false accepts would reject most of each.
-        twin = Recognizer(**shared, metric=None if axes else "euclidean", false_reject=0.02)
-        twin.learn_many(flatten(kept.X), kept.y)
-        regions, cells = _regions(twin, samples, labels)
+        kept, extent = stored_sample(judge, _POINTS), np.ptp(samples, axis=0)
+        stand_in = _stand_in(flatten(kept.X) / extent, kept.y, model.options.get("k", _K))
+        regions, cells = _regions(stand_in, samples / extent, labels)
         note = _FLAT_VIEW.format(stored.X.shape[1])
     if stored.total > len(points):
         note += f" {len(points):,} of {stored.total:,} points are shown."
@@ -125,6 +121,15 @@ def _grid(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         margin = _MARGIN * np.ptp(shown) or 1
         spans.append(np.linspace(shown.min() - margin, shown.max() + margin, count))
     return spans[0], spans[1]
+
+
+def _stand_in(points: np.ndarray, labels: np.ndarray, k: int) -> Recognizer:
+    """A plain vote among the points as drawn, out to a distance that bridges the usual gaps between them."""
+    (store := Store()).add_many(points)
+    reach = np.quantile(store.search_many(points, 4).distances[:, -1], 0.95)
+    model = Recognizer(k=k, vote="distance", threshold=float(np.clip(reach, *_REACH)))
+    model.learn_many(points, labels)
+    return model
 
 
 def _regions(model: Recognizer, samples: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, np.ndarray]:

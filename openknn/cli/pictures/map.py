@@ -18,7 +18,7 @@ from openknn.recognition.verdict import KNOWN, NOVEL, OOD
 _UNKNOWN_COLOUR, _INK = (0.93, 0.93, 0.93), "#222222"
 _PALENESS = 0.7
 _NAMED_CLASSES = 40
-_LETTER = np.array([0.012, 0.04])  # the share of the map's width and height that one takes
+_LETTER = np.array([0.013, 0.04])  # the share of the map's width and height that one takes
 _ROW_MARKS = {KNOWN: ("+", "row: known"), NOVEL: ("^", "row: novel"), OOD: ("s", "row: ood")}
 
 
@@ -109,7 +109,7 @@ def _mark(axes: Axes, points: np.ndarray, **look: Any) -> None:
 
 
 def _write_names(axes: Axes, chart: Chart, colours: np.ndarray) -> None:
-    """Each name goes by the most central of its points where it covers no other name."""
+    """Each name goes by the most central of its points where it covers no other, or is left out."""
     largest = np.argsort(-np.bincount(chart.codes), kind="stable")[:_NAMED_CLASSES]
     named: list[Any] = [(f"group {group}", members, _INK) for group, members in chart.groups.items()]
     named += [
@@ -122,13 +122,17 @@ def _write_names(axes: Axes, chart: Chart, colours: np.ndarray) -> None:
     )
     taken: list[tuple[np.ndarray, np.ndarray]] = []
     for text, points, colour in named:
-        places, size = points / extent, _LETTER * [len(text) + 1, 1]
-        cost = np.abs(places - np.median(places, axis=0)).sum(axis=1)
+        size = _LETTER * [len(text) + 1, 1]
+        places = np.vstack([points / extent + [0, side * size[1] / 2] for side in (1.4, -1.4)])
         for place, other_size in taken:
-            cost += 2 * (np.abs(places - place) < (size + other_size) / 2).all(axis=1)
-        taken.append((places[cost.argmin()], size))
-        look: Any = {"ha": "center", "color": colour, "weight": "bold", "path_effects": halo}
-        axes.annotate(text, tuple(points[cost.argmin()]), (0, 5), textcoords="offset points", **look)
+            places = places[(np.abs(places - place) > (size + other_size) / 2).any(axis=1)]
+        if len(places):
+            place = places[np.abs(places - np.median(points, axis=0) / extent).sum(axis=1).argmin()]
+            taken.append((place, size))
+            x, y = place * extent
+            axes.annotate(
+                text, (x, y), ha="center", va="center", color=colour, weight="bold", path_effects=halo
+            )
 
 
 def _short(label: object) -> str:
