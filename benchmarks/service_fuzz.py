@@ -73,6 +73,7 @@ class Messages:
 
     def reset(self) -> None:
         self.model = Recognizer.from_state(archive.parse(io.BytesIO(self.file), "recognizer"))
+        self.before = saved("recognizer", self.model.state())
         self.dispatcher = Dispatcher(Catalog(None))
         self.dispatcher.catalog.add("default", "recognizer", self.model)
 
@@ -85,7 +86,7 @@ class Messages:
         if calls[0].reply.ok:
             self.reset()
         else:
-            assert saved("recognizer", self.model.state()) == self.file, data
+            assert saved("recognizer", self.model.state()) == self.before, data
 
 
 class Archive:
