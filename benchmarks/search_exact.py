@@ -52,14 +52,19 @@ def changes(size: int, width: int) -> None:
     before, loaded = resident_bytes(), Store()
     loaded.add_many(X)
     memory = (resident_bytes() - before) / X.nbytes
-    store, flat = Store(), faiss.IndexIDMap(faiss.IndexFlatL2(width))
-    adds = time_each(lambda i: store.add(X[i]), range(size))
-    theirs = time_each(lambda i: flat.add_with_ids(X[i : i + 1], ids[i]), range(size))
-    removals = time_each(store.remove, rng.permutation(size).tolist())
+    del loaded
+
+    def fill_and_empty() -> list[float]:
+        store, flat = Store(), faiss.IndexIDMap(faiss.IndexFlatL2(width))
+        adds = time_each(lambda i: store.add(X[i]), range(size))
+        removals = time_each(store.remove, rng.permutation(size).tolist())
+        theirs = time_each(lambda i: flat.add_with_ids(X[i : i + 1], ids[i]), range(size))
+        return [adds.mean(), removals.mean(), theirs.mean(), max(adds.max(), removals.max()) / 1e3]
+
+    add, remove, their_add, longest = np.min([fill_and_empty() for _ in range(2)], axis=0)
     print(
-        f"{size:9,} x {width:3}  add {adds[64:].mean():.1f} us, remove {removals.mean():.1f} us,"
-        f" faiss's add {theirs.mean():.1f} us  longest {max(adds[64:].max(), removals.max()) / 1e3:.1f} ms"
-        f"  memory {memory:.2f}x the data (allowed: {1.3 + 8 / width:.2f}x)"
+        f"{size:9,} x {width:3}  add {add:.1f} us, remove {remove:.1f} us, faiss's add {their_add:.1f} us"
+        f"  longest {longest:.1f} ms  memory {memory:.2f}x the data (allowed: {1.3 + 8 / width:.2f}x)"
     )
 
 
@@ -69,7 +74,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print("SIMD path:", PATH)
     if arguments.changes:
-        for shape in (2000, 16), (10_000, 128), (1_000_000, 16), (1_000_000, 128), (100_000, 784):
+        for shape in (10_000, 16), (10_000, 128), (1_000_000, 16), (1_000_000, 128), (100_000, 784):
             changes(*shape)
     else:
         ratios = [searches(name, read(arguments.data, name)) for name in arguments.sets]

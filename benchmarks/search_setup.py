@@ -1,6 +1,7 @@
 """What the search benchmarks share. Import it first: it holds the process and its peers to one core."""
 
 import argparse
+import ctypes
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -54,4 +55,5 @@ def time_each(call: Callable, items: object) -> np.ndarray:
 
 
 def resident_bytes() -> int:
+    ctypes.CDLL(None).malloc_trim(0)  # freed memory is not the store's
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
