@@ -5,7 +5,7 @@ import os
 import secrets
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,6 +26,7 @@ _NUMBERS = {np.dtype(code).str for code in "?bBhHiIqQefd"}
 
 State = dict[str, Any]
 FilePath = str | os.PathLike[str]
+Allocator = Callable[[Any, np.dtype], np.ndarray]  # gives an array of a shape and a dtype, to be filled
 
 
 def write(path: FilePath, kind: str, state: State, *, private: bool = False) -> None:
@@ -38,10 +39,10 @@ def write(path: FilePath, kind: str, state: State, *, private: bool = False) -> 
         file.writelines(pieces(kind, state))
 
 
-def read(path: FilePath, kind: str) -> State:
+def read(path: FilePath, kind: str, allocate: Allocator = np.empty) -> State:
     """The state that `write` saved as `kind`, with arrays that are the caller's to change."""
     with Path(path).open("rb") as file:
-        return parse(file, kind, name=str(path))
+        return parse(file, kind, str(path), allocate)
 
 
 def pieces(kind: str, state: State) -> Iterator[memoryview | bytes]:
@@ -67,7 +68,7 @@ def pieces(kind: str, state: State) -> Iterator[memoryview | bytes]:
     yield _TRAILER.pack(checksum)
 
 
-def parse(file: BinaryIO, kind: str, name: str = "the data") -> State:
+def parse(file: BinaryIO, kind: str, name: str = "the data", allocate: Allocator = np.empty) -> State:
     """Like `read`, from a seekable binary file. Nothing is allocated that the file could not fill."""
 
     def damaged(fault: str) -> DamagedFileError:
@@ -96,7 +97,7 @@ def parse(file: BinaryIO, kind: str, name: str = "the data") -> State:
         dtype = _dtype(description)
         if math.prod(shape) * dtype.itemsize > end - file.tell():
             raise damaged("is cut short")
-        array = np.empty(shape, dtype)
+        array = allocate(shape, dtype)
         file.readinto(_bytes_of(array))  # type: ignore[attr-defined]
         checksum = zlib.crc32(_bytes_of(array), checksum)
         return array

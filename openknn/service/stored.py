@@ -8,12 +8,13 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from openknn import archive
 from openknn.errors import DamagedFileError, OpenKNNError, StorageError
@@ -29,8 +30,16 @@ REPLAY_SECONDS = 2.0
 JOURNAL_BYTES = 64 * 2**20  # or the snapshot's size, if that is more
 JOURNAL_AGE_SECONDS = 600.0
 
-_read_record = msgspec.msgpack.Decoder(list[AnyRequest]).decode
 log = logging.getLogger(__name__)
+
+
+class Reader(NamedTuple):
+    """How a folder's files become a model again. The defaults suit the server's own kinds of model."""
+
+    kinds: tuple[str, ...] = tuple(KINDS)
+    read_record: Callable[[memoryview], Any] = msgspec.msgpack.Decoder(list[AnyRequest]).decode
+    restore: Callable[[str, archive.State], Any] = lambda kind, state: model_class(kind).from_state(state)
+    allocate: archive.Allocator = np.empty
 
 
 @contextmanager
@@ -50,8 +59,8 @@ def founding(folder: Path, kind: str) -> Iterator[Path]:
 class Stored(Hosted):
     """A model whose committed writes outlive the process."""
 
-    def __init__(self, folder: Path, background: snapshots.Writer) -> None:
-        self.folder, self._background = folder, background
+    def __init__(self, folder: Path, background: snapshots.Writer, reader: Reader | None = None) -> None:
+        self.folder, self._background, self._reader = folder, background, reader or Reader()
         self._events = []
         self._saver: threading.Thread | None = None
         self._work = 0.0  # the seconds that the journal's writes took
@@ -123,7 +132,7 @@ class Stored(Hosted):
 
     def _recover(self) -> None:
         self._wait_for_saver()
-        count, snapshot = max(self._files(*KINDS), default=(0, None))
+        count, snapshot = max(self._files(*self._reader.kinds), default=(0, None))
         journals = [(first, path) for first, path in self._files("journal") if first >= count]
         if snapshot is None or not journals:
             raise DamagedFileError(f"{self.folder} lacks its snapshot or journal; restore it from a backup")
@@ -144,10 +153,10 @@ class Stored(Hosted):
 
     def _load(self, snapshot: Path, count: int) -> None:
         self.kind = snapshot.suffix[1:]
-        state = archive.read(snapshot, self.kind)
+        state = archive.read(snapshot, self.kind, self._reader.allocate)
         with archive.restoring(str(snapshot)):
             receipts, event_count = state.pop("service", (None, 0))
-            self._adopt(model_class(self.kind).from_state(state), Receipts(receipts), int(event_count))
+            self._adopt(self._reader.restore(self.kind, state), Receipts(receipts), int(event_count))
         self._saved_count, self._saved_bytes = count, snapshot.stat().st_size
 
     def _replay(self, path: Path, first: int, *, newest: bool) -> int:
@@ -155,7 +164,9 @@ class Stored(Hosted):
         try:
             for payload in journal.replay(newest=newest):
                 try:
-                    super()._write(_read_record(payload))
+                    super()._write(self._reader.read_record(payload))
+                except StorageError:  # a shard is missing, through no fault of the journal
+                    raise
                 except (OpenKNNError, msgspec.DecodeError) as error:
                     raise journal.damage(f"holds a write that cannot be repeated ({error})") from error
         except BaseException:
@@ -222,7 +233,9 @@ class Stored(Hosted):
         self._work, self._oldest = 0.0, None
 
     def _tidy(self) -> None:
-        outdated = [path for count, path in self._files("journal", *KINDS) if count < self._saved_count]
+        outdated = [
+            path for count, path in self._files("journal", *self._reader.kinds) if count < self._saved_count
+        ]
         for path in [*outdated, *self.folder.glob(".*.partial")]:
             path.unlink()
         archive.sync_folder(self.folder)
