@@ -187,23 +187,35 @@ class Store:
 
     @classmethod
     def from_state(cls, state: archive.State, metric: Any = None) -> "Store":
+        store = cls()
+        store._restore(state, metric)
+        return store
+
+    def _restore(self, state: archive.State, metric: Any) -> None:
         with archive.restoring():
             needs_metric = state["space"]["transforms"]
         if needs_metric and not hasattr(metric, "transform"):
             raise InputError("this store was saved with a metric of its own; pass the same one as metric=")
         with archive.restoring():
-            space = Space.from_state(state["space"], metric)
-            store = cls(space.name, state["recall"], state["kind"])
-            store.metric, store._space = metric or space.name, space
-            store._next_id = operator.index(state["next_id"])
-            if store._next_id:
-                index = store._index = Index.from_state(state["index"])
-                if index.width != space.embedding.out_width or index.ids.max() >= store._next_id:
+            space = self._space = Space.from_state(state["space"], metric)
+            check_options(space.distance, state["recall"], state["kind"])
+            self.metric, self.recall, self._kind = metric or space.name, float(state["recall"]), state["kind"]
+            self._next_id = operator.index(state["next_id"])
+            if self._next_id:
+                index = self._index = self._restored_index(state["index"])
+                if index.width != space.embedding.out_width or index.ids.max() >= self._next_id:
                     raise ValueError("its points do not fit its metric or its ids")
             if state["early_ids"]:
                 early = archive.checked(state["early"], "f8", None, space.embedding.width)
-                store._early = dict(zip(state["early_ids"], early, strict=True))
-        return store
+                self._early = dict(zip(state["early_ids"], early, strict=True))
+
+    # A ShardedStore differs in these two alone.
+
+    def _new_index(self, width: int) -> Any:
+        return Index(width, self._space.distance, self.recall, self._kind)
+
+    def _restored_index(self, state: archive.State) -> Any:
+        return Index.from_state(state)
 
     def _add_early(self, rows: np.ndarray, ids: np.ndarray) -> Embedding:
         """Choose the origin afresh each time the count doubles, so that no odd first vector decides it."""
@@ -212,7 +224,7 @@ class Store:
         if stop.bit_length() > self._next_id.bit_length():
             embedding = space.embedding_for(np.vstack([*self._early.values(), rows[:: len(rows) // 64 | 1]]))
         if index is None or not np.array_equal(embedding.origin, space.embedding.origin):
-            index = Index(embedding.out_width, space.distance, self.recall, self._kind)
+            index = self._new_index(embedding.out_width)
             if self._early:
                 index.extend(embedding.many(np.array(list(self._early.values()))), list(self._early))
         index.extend(embedding.many(rows), ids)
