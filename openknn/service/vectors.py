@@ -14,6 +14,7 @@ from openknn.inputs.columns import Named, as_named
 MAX_BATCH_ROWS = 250_000
 
 _DTYPES: dict[str, np.dtype] = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8")}
+_NAMES: dict[np.dtype, Any] = {dtype: name for name, dtype in _DTYPES.items()}
 _Length = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _Number = int | float | bool  # bools are for features that are present or absent
 _Cell = _Number | str | None  # a column that the model does not use may hold anything
@@ -25,7 +26,7 @@ class Array(msgspec.Struct, gc=False, omit_defaults=True, forbid_unknown_fields=
     """Little-endian floats in `data`, row after row; or else `values` in lists. Either may have `columns`."""
 
     shape: Annotated[tuple[_Length, ...], msgspec.Meta(max_length=2)] = ()
-    data: bytes = b""
+    data: bytearray = bytearray()  # writable, or a model would copy it
     dtype: Literal["float32", "float64"] = "float32"
     columns: Annotated[list[str], _ROW] | None = None
     values: Annotated[list[_Cell | Annotated[list[_Cell], _ROW]], BATCH] | None = None
@@ -36,6 +37,8 @@ Matrix = Annotated[list[Vector], BATCH] | Array
 
 
 def pack_vector(x: Any) -> Vector:
+    if type(x) is np.ndarray and x.ndim == 1 and x.dtype in _NAMES and x.flags.c_contiguous:
+        return Array(x.shape, x.data, _NAMES[x.dtype])  # type: ignore[arg-type]  # the model will check it
     if isinstance(x, str):
         return str(x)
     named = as_named(x)
@@ -89,7 +92,7 @@ def unpack_matrix(X: Matrix) -> Any:
 def compact(x: list) -> Vector:
     """A list of numbers as packed doubles, which cost far less to hold, to stack and to journal."""
     try:
-        return Array((len(x),), struct.pack(f"<{len(x)}d", *x), "float64")
+        return Array((len(x),), bytearray(struct.pack(f"<{len(x)}d", *x)), "float64")
     except (struct.error, OverflowError):
         return x  # a huge integer, for the model to refuse
 
@@ -99,7 +102,9 @@ def stack(rows: list[Any]) -> Any:
     layouts = {(x.shape, x.dtype, len(x.data)) if _is_bare(x) else None for x in rows}
     if len(layouts) > 1 or None in layouts:
         return unpack_matrix(rows)
-    return unpack_vector(Array((len(rows), *rows[0].shape), b"".join([x.data for x in rows]), rows[0].dtype))
+    return unpack_vector(
+        Array((len(rows), *rows[0].shape), bytearray().join([x.data for x in rows]), rows[0].dtype)
+    )
 
 
 def _is_bare(x: Vector) -> bool:

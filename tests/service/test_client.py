@@ -136,6 +136,7 @@ def test_the_table_has_every_public_member_with_its_parameters(kind):
     [
         lambda m: m.learn([1.0, 2.0], "ada"),
         lambda m: m.learn([np.nan] * 6, "ada"),
+        lambda m: m.learn(np.full(6, np.inf), "ada"),
         lambda m: m.learn([1.0] * 6, ["ada"]),
         lambda m: m.learn([1.0] * 6, True),
         lambda m: m.learn([1.0] * 6, "a" * 1_001),
