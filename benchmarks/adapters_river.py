@@ -1,8 +1,7 @@
 """Predict-then-learn through dicts, beside river's default KNNClassifier, on one core.
 
-Both take the same shuffled stream from its start. river's window stops growing at 1,000 points, so its
-rate is taken on the first `--peer-rows` rows; openknn keeps every point, and runs to the end.
-A point that openknn turns away counts as an error.
+Both take the same shuffled rows. river keeps the last 1,000 and openknn all of them. A point that openknn
+turns away counts as an error.
 """
 
 from itertools import islice
@@ -17,33 +16,34 @@ from openknn.river import OpenSetClassifier
 
 
 def run(model, rows):
-    """Rows a second, and whether each prediction was right."""
-    right, start = [], perf_counter()
+    """The seconds from the start to the end of each row, and whether each prediction was right."""
+    right, ends, start = [], [], perf_counter()
     for x, y in rows:
         right.append(model.predict_one(x) == y)
         model.learn_one(x, y)
-    return len(right) / (perf_counter() - start), np.array(right)
+        ends.append(perf_counter())
+    return np.array(ends) - start, np.array(right)
 
 
 def main():
     parser = set_parser(__doc__, "letter clinc150")
-    parser.add_argument("--peer-rows", type=int, default=2_000)
+    parser.add_argument("--rows", type=int, help="stop after this many")
     options = parser.parse_args()
     for name in options.sets:
         arrays = np.load(options.data / f"{name}.npz")
-        order = np.random.default_rng(0).permutation(len(arrays["y_train"]))
+        order = np.random.default_rng(0).permutation(len(arrays["y_train"]))[: options.rows]
         X, y = arrays["X_train"][order].astype(float), arrays["y_train"][order].tolist()
         keys = [f"x{column}" for column in range(X.shape[1])]
         rows = [(dict(zip(keys, row, strict=True)), label) for row, label in zip(X.tolist(), y, strict=True)]
         run(OpenSetClassifier(), islice(rows, 2_000))  # loads the kernels
-        peer_rate, peer_right = run(neighbors.KNNClassifier(), rows[: options.peer_rows])
-        print(f"{name}: river {peer_rate:,.0f} rows/s; accuracy {peer_right.mean():.3f}", end="")
-        print(f", with a full window {peer_right[1_000:].mean():.3f}")
-        for part, abstain in (rows[: options.peer_rows], True), (rows, True), (rows, False):
-            rate, right = run(OpenSetClassifier(abstain=abstain), part)
+        peer_ends, peer_right = run(neighbors.KNNClassifier(), rows)
+        ends, right = run(OpenSetClassifier(), rows)
+        for count in sorted({min(3_000, len(rows)), len(rows)}):
+            peer_rate, rate = count / peer_ends[count - 1], count / ends[count - 1]
             print(
-                f"  openknn, {len(part):,} rows, {abstain=}: {rate:,.0f} rows/s, "
-                f"{rate / peer_rate:.0f}x; accuracy {right.mean():.3f}"
+                f"{name}, {count:,} rows: {peer_rate:,.0f} against {rate:,.0f} rows/s, "
+                f"{rate / peer_rate:.1f}x; "
+                f"accuracy {peer_right[:count].mean():.3f} against {right[:count].mean():.3f}"
             )
 
 

@@ -58,7 +58,7 @@ class Intake:
         first = X[0] if isinstance(X, list | tuple) and X else None
         if isinstance(first, str):
             raise _needs_encoder(first)
-        if isinstance(X, list | tuple) and any(map(_is_named_kind, set(map(type, X)))):
+        if isinstance(X, list | tuple) and any(map(_needs_own_check, set(map(type, X)))):
             return self._stacked(X, width)
         return self._checked(as_matrix, X, width)
 
@@ -82,9 +82,7 @@ class Intake:
             raise InputError(f"expected a batch, got {reprlib.repr(items)}; wrap a single item in a list")
         if isinstance(encoder, str):
             return text.encode(encoder, items)
-        if hasattr(items, "columns"):  # iterating over a frame would give its columns
-            items = items.to_dict("records") if hasattr(items, "iloc") else items.to_dicts()
-        items = list(items)
+        items = _items(items)
         if hasattr(encoder, "encode") and items:
             return encoder.encode(items)
         return [_one_row(encoder(item)) for item in items]
@@ -107,7 +105,7 @@ class Intake:
             raise type(error)(message) from None
 
     def _stacked(self, rows: Any, width: int | None) -> np.ndarray:
-        """A batch whose rows bring their own names."""
+        """A batch whose rows are checked one by one."""
         vectors = []
         for number, row in enumerate(rows):
             try:
@@ -120,6 +118,17 @@ class Intake:
 
 def _is_named_kind(kind: type) -> bool:
     return issubclass(kind, Mapping | Named | np.void) or hasattr(kind, "iloc")
+
+
+def _needs_own_check(kind: type) -> bool:
+    """Rows with names, tensors and sparse rows, which numpy cannot stack."""
+    return _is_named_kind(kind) or hasattr(kind, "detach") or hasattr(kind, "toarray")
+
+
+def _items(batch: Any) -> list[Any]:
+    if hasattr(batch, "columns"):  # iterating over a frame would give its columns
+        return batch.to_dict("records") if hasattr(batch, "iloc") else batch.to_dicts()
+    return list(batch)
 
 
 def _one_row(vector: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
-from openknn.labels import Codebook, as_label, as_labels
+from openknn.labels import Codebook, Label, as_label, as_labels
 from openknn.recognition.probabilities import probability_table
 from openknn.recognition.weights import as_weight, as_weights
 from openknn.river.adapter import Adapter
@@ -46,17 +46,20 @@ class OpenSetClassifier(Adapter, base.Classifier):
         is_set = any(options.get(name) is not None for name in ("false_reject", "false_accept", "threshold"))
         super().__init__(seed, options, **({} if is_set else {"false_reject": 0.05}))
         self.abstain, self.unknown_label = abstain, unknown_label
+        self._seen: set[Label] = set()
 
     @property
     def _multiclass(self) -> bool:
         return True
 
     def learn_one(self, x: dict, y: Any, w: float = 1.0) -> None:
-        label, weight = as_label(_whole(y)), as_weight(w)  # first, since admitting a dict may add columns
-        self.recognizer.learn(self._features.admit(x), label, weight)
+        if type(y) not in (str, int, bool) or w != 1:  # checked first, since admitting a dict may add columns
+            y, w = as_label(_whole(y)), as_weight(w)
+        self.recognizer.learn(self._features.admit(x, y not in self._seen), y, w)
+        self._seen.add(y)
 
     def predict_one(self, x: dict, **kwargs: Any) -> Any:
-        verdict = self.recognize_one(x)
+        verdict = self.recognizer.recognize(self._features.read(x))
         label = verdict.label if self.abstain else verdict.candidate
         return self.unknown_label if label is None else label
 
@@ -71,7 +74,9 @@ class OpenSetClassifier(Adapter, base.Classifier):
         labels = as_labels([_whole(label) for label in (y.to_list() if hasattr(y, "to_list") else y)], len(X))
         Codebook(self.recognizer.classes).check(labels)
         weights = as_weights(w, len(X))
-        self._teach_many(self._features.admit_many(X), labels, weights)
+        founders = {label: row for row, label in reversed(list(enumerate(labels))) if label not in self._seen}
+        self._teach_many(self._features.admit_many(X, set(founders.values())), labels, weights)
+        self._seen.update(founders)
 
     def predict_many(self, X: Any) -> Any:
         verdicts = self.recognize_many(X)

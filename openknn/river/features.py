@@ -9,7 +9,7 @@ import numbers
 import operator
 import reprlib
 import struct
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from scipy import sparse
 
 from openknn.checks import MAX_MAGNITUDE, MAX_WIDTH
 from openknn.errors import InputError, LimitError
+from openknn.search.space import quick_vector
 
 MOST_SPARE = 1_024  # columns for the keys that the first dict lacked
 
@@ -25,7 +26,8 @@ _FEWEST_SPARE, _GROWTH = 16, 4
 _SPREAD = 4  # a hashed key takes this many columns, so that no one collision makes it another key
 _TRIAL = 32  # dicts that must have the same keys for the stream to count as a table
 _WIDE, _SPARSE = 256, 0.05  # a frame with more columns, and a smaller share of nonzeros, is a bag of words
-_LARGEST = MAX_MAGNITUDE / 16  # leaves room for values that share a column
+
+_packer = functools.lru_cache(maxsize=64)(struct.Struct)  # kept out of `Features`, since it cannot be pickled
 
 
 class Features:
@@ -37,7 +39,8 @@ class Features:
 
     An absent key, None and NaN count as zero, except in a table: a stream whose first dicts all had the
     same keys. There they count as a usual value, so that a reading which fails, or a sensor which is
-    added, does not put a row far from all that was learned.
+    added, does not put a row far from all that was learned. Zero stays where the keys themselves may tell
+    classes apart: in a dict that lacks most of the table's, and for a key that a new class brings or lacks.
 
     Examples
     --------
@@ -64,12 +67,14 @@ class Features:
         vector = self._complete(x)
         return self._partial(_checked(x)) if vector is None else vector
 
-    def admit(self, x: Mapping[Any, Any]) -> np.ndarray:
-        """The vector for a dict that the model is about to learn."""
+    def admit(self, x: Mapping[Any, Any], founds_class: bool = False) -> np.ndarray:
+        """The vector for a dict that the model is about to learn, perhaps as the first of its class."""
         vector = self._complete(x)
         if vector is None:
             values = _checked(x)
-            self._place(values)
+            self._place(values, self._fits_table(values) and not founds_class)
+            if founds_class and self._is_table:
+                self._usual[: self._n_first] *= [key in values for key in self._first_keys()]
             vector = self._partial(values)
             if len(values) != len(vector):
                 self._trial = None
@@ -79,29 +84,28 @@ class Features:
 
     def read_many(self, X: Any) -> np.ndarray:
         """`read` for each row of a frame."""
-        return self._many(X, self.read, 0)
+        return self._many(X, lambda row, _: self.read(row), 0)
 
-    def admit_many(self, X: Any) -> np.ndarray:
-        """`admit` for each row of a frame. If any row is refused, nothing is changed."""
-        return self._many(X, self.admit, _TRIAL)
+    def admit_many(self, X: Any, founders: Container[int] = ()) -> np.ndarray:
+        """`admit` for each row of a frame, or for none if one is refused. `founders` are row numbers."""
+        return self._many(X, lambda row, number: self.admit(row, number in founders), _TRIAL)
 
     def _complete(self, x: Mapping[Any, Any]) -> np.ndarray | None:
         """The quick way, for a dict with all the known keys and a fit number under each."""
         if type(x) is not dict or len(x) != len(self._columns) or self._pick is None:
             return None
-        vector = np.zeros(len(self._usual))
         try:
-            struct.pack_into(self._format, vector.data, 0, *self._pick(x))
-        except (KeyError, OverflowError, struct.error):
-            return None
-        if not np.vdot(vector, vector) < _LARGEST**2:
+            packed = bytearray(_packer(self._format).pack(*self._pick(x)))
+            vector = quick_vector(np.frombuffer(packed), len(self._usual))
+        except (KeyError, OverflowError, struct.error, InputError):
             return None
         return vector if len(vector) == self._n_first else self._shifted(vector)
 
     def _partial(self, values: dict[Hashable, float]) -> np.ndarray:
         if not len(self._usual):
             return np.ones(1)  # nothing has been learned, so any vector gets the same answer
-        vector, columns, unplaced = self._usual.copy(), self._columns, {}
+        fits_table, columns, unplaced = self._fits_table(values), self._columns, {}
+        vector = self._usual.copy() if fits_table else np.zeros(len(self._usual))
         for key, value in values.items():
             if key in columns:
                 vector[columns[key]] = value
@@ -112,10 +116,16 @@ class Features:
             places, factors = np.hstack([_hashed(key) for key in unplaced])
             shares = factors * np.repeat(list(unplaced.values()), _SPREAD)
             spare += np.bincount(places.astype(int), shares, MOST_SPARE)
-        elif unplaced and len(spare) and not self._is_table:
+        elif unplaced and len(spare) and not fits_table:
             # No learned dict has these keys, so one unused column can stand for them all.
             spare[-1] = math.hypot(*unplaced.values())
         return vector
+
+    def _first_keys(self) -> Iterator[Hashable]:
+        return itertools.islice(self._columns, self._n_first)
+
+    def _fits_table(self, values: dict[Hashable, float]) -> bool:
+        return self._is_table and 2 * sum(key in values for key in self._first_keys()) >= self._n_first
 
     def _shifted(self, vectors: np.ndarray) -> np.ndarray:
         """Rows from before a key came hold zero for it, so zero must stand for its usual value."""
@@ -123,7 +133,7 @@ class Features:
             vectors[..., self._n_first :] -= self._usual[self._n_first :]
         return vectors
 
-    def _place(self, values: dict[Hashable, float]) -> None:
+    def _place(self, values: dict[Hashable, float], extends_table: bool) -> None:
         """Give columns to the keys that have none, as far as there is room."""
         columns, width = self._columns, len(self._usual)
         n_first = self._n_first if width else len(values)
@@ -143,10 +153,10 @@ class Features:
             self._n_first, self._usual = n_first, np.pad(self._usual, (0, n_first + n_spare - width))
         for key in fresh:
             column = columns[key] = len(columns)
-            if self._is_table and values[key] != 1:  # that may be a flag, which was off until now
+            if extends_table and values[key] != 1:  # that may be a flag, which was off until now
                 self._usual[column] = values[key]
         self._pick = operator.itemgetter(*columns) if len(columns) > 1 else None
-        self._format = f"{len(columns)}d"
+        self._format = f"{len(columns)}d{8 * (len(self._usual) - len(columns))}x"  # then zeros
 
     def _note(self, trial: list[np.ndarray], vector: np.ndarray) -> None:
         trial.append(vector)
@@ -162,7 +172,7 @@ class Features:
         for number, row in enumerate(_dicts(keys, values)):
             if number == n_singly and is_whole and self._columns.keys() == set(keys):
                 break
-            vectors.append(convert(row))
+            vectors.append(convert(row, number))
         matrix = np.zeros((values.shape[0], max(len(self._usual), 1)))
         for number, vector in enumerate(vectors):
             matrix[number, : len(vector)] = vector
@@ -186,11 +196,13 @@ def _checked(x: Mapping[Any, Any]) -> dict[Hashable, float]:
                     f"feature {reprlib.repr(key)} is {reprlib.repr(value)}, not a number; "
                     "encode it first, such as with river's OneHotEncoder or TFIDF"
                 )
-            value = math.inf if isinstance(value, int) and abs(value) > _LARGEST else float(value)  # type: ignore[arg-type]
-        if -_LARGEST <= value <= _LARGEST:
+            value = math.inf if isinstance(value, int) and abs(value) > MAX_MAGNITUDE else float(value)  # type: ignore[arg-type]
+        if -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
             values[key] = value
         elif not math.isnan(value):
-            raise LimitError(f"feature {reprlib.repr(key)} is beyond the limit of {_LARGEST:.2g}; rescale it")
+            raise LimitError(
+                f"feature {reprlib.repr(key)} is beyond the limit of {MAX_MAGNITUDE:g}; rescale it"
+            )
     return values
 
 
@@ -202,7 +214,7 @@ def _unpacked(X: Any) -> tuple[list[Any], np.ndarray | sparse.csr_array]:
     keys, values = frame.columns, None
     with contextlib.suppress(ValueError, TypeError):
         values = sparse.csr_array(X.sparse.to_coo()) if hasattr(X, "sparse") else dataframe.to_numpy(frame)
-    if values is None or (abs(values) > _LARGEST).sum():
+    if values is None or (abs(values) > MAX_MAGNITUDE).sum():
         for number, row in enumerate(frame.iter_rows(named=True)):
             try:
                 _checked(row)

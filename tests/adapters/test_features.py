@@ -63,8 +63,9 @@ def test_a_large_vocabulary_costs_no_memory_and_nearly_keeps_distances(rng):
 
 def test_in_a_table_a_missing_reading_is_a_usual_one_and_a_missing_flag_is_off():
     features = table()
-    for row in {}, {"kelvin": None}, {"kelvin": np.nan, "flag": 0}:
-        assert features.read(row).tolist() == [0, 301]
+    for row in {"flag": 1}, {"kelvin": None, "flag": 1}, {"kelvin": np.nan, "flag": 1}:
+        assert features.read(row).tolist() == [1, 301]
+    assert features.read({"kelvin": 299}).tolist() == [0, 299]
 
 
 def test_a_reading_that_joins_a_table_leaves_older_rows_near():

@@ -37,6 +37,7 @@ BATCHES = {
     "column-major integers": np.asfortranarray(ROWS, np.int16),
     "big-endian and strided": ROWS.repeat(2, axis=1).astype(">f4")[:, ::2],
     "sparse": sparse.csr_array(ROWS),
+    "sparse rows": list(sparse.csr_matrix(ROWS)),
     "numbered columns": pd.DataFrame(ROWS),
     "a column of vectors": pd.Series(list(ROWS)),
     "a polars column of vectors": pl.Series(ROWS.tolist()),
