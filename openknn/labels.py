@@ -14,8 +14,8 @@ MAX_LABEL_LENGTH = 1_000
 
 
 def as_label(value: Any) -> Label:
-    """The value as a plain str, int or bool; numpy scalars count as their Python twins."""
-    if isinstance(value, np.generic):
+    """The value as a plain str, int or bool; numpy and tensor scalars count as their Python twins."""
+    if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, bool):
         return value
@@ -40,7 +40,7 @@ def as_labels(values: Any, count: int) -> list[Label]:
     if isinstance(values, str | bytes | dict | set) or not isinstance(values, Iterable):
         raise InputError(f"labels must be a sequence with one for each row, not {reprlib.repr(values)}")
     labels = []
-    for row, value in enumerate(values.tolist() if isinstance(values, np.ndarray) else values):
+    for row, value in enumerate(values.tolist() if hasattr(values, "tolist") else values):
         try:
             labels.append(as_label(value))
         except InputError as error:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from openknn.recognition.judge import N_TRAITS, SMALLNESS
+from openknn.recognition.judge import N_TRAITS, REBUILT, SMALLNESS
 
 # In the order of the traits and signs in `judge`.
 USUAL_MERIT = np.array([-1.0, 0, 0, 0, 0.02, 0])
@@ -37,6 +37,8 @@ class Contest:
         precision = np.linalg.inv(np.outer(usual, usual) / 4 + np.diag(freedom**2))
         leads, fluke = traits[self._is_true[contested]][:, None] - traits, self.mislabelled.mean() / n_classes
         weights = _most_likely(leads, self._present[contested], usual, precision, fluke)
+        if weights[REBUILT] >= 0:  # whatever contradicted labels suggest, farther must not be better
+            return usual
         return weights * self._damping(weights) if self._unlisted.mean() > 0.01 else weights
 
     def _damping(self, weights: np.ndarray) -> float:
@@ -63,7 +65,7 @@ def novelty_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np
     leads[:, :, SMALLNESS] = 0  # the few small classes of a sample cannot speak for the next one
     covariance = np.outer(usual, usual) * 4 + np.diag(1 / (_PAIRS * caution * spreads**2))
     weights = _most_likely(leads, np.ones((_PAIRS, 2), bool), usual, np.linalg.inv(covariance))
-    if weights[0] <= 0:  # whatever the hidden classes say, farther must be stranger
+    if weights[REBUILT] <= 0:  # whatever the hidden classes say, farther must be stranger
         return USUAL_NOVELTY
     return weights * usual_spread / ((both @ weights).std() + 1e-3)
 
