@@ -1,3 +1,4 @@
+import uuid
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ def test_the_table_comes_back_with_an_entity_column(run):
     result = run("resolve shops.csv")
     lines = zip(SHOPS.splitlines(), ["entity", 1, 2, 1, 2], strict=True)
     assert result.stdout.splitlines() == [f"{line},{entity}" for line, entity in lines]
-    assert "Not comparing id" in result.stderr.replace("'", "")
+    assert "Not comparing row ids: 'id'." in result.stderr
     assert "2 entities in 4 rows" in result.stderr
     assert column(run("resolve --threshold 1", SHOPS), "entity") == list("1234")
 
@@ -43,6 +44,13 @@ def test_an_id_that_two_files_share_is_compared_unless_it_counts_their_rows(run)
     Path("a.csv").write_text("id,tax_id,name\n1,7781,Ada\n2,3102,Bo\n")
     Path("b.csv").write_text("id,tax_id,name\n1,3102,Bo\n2,5559,Cy\n")
     assert "Comparing 'tax_id', 'name'." in run("resolve a.csv b.csv").stderr
+
+
+def test_uuids_and_moments_that_never_repeat_are_not_compared(run):
+    rows = "".join(f"{uuid.uuid5(uuid.NAMESPACE_OID, n)},Acme,2024-05-0{n} 12:00:1{n}\n" for n in "12")
+    result = run("resolve", f"key,name,saved\n{rows}")
+    assert "Comparing 'name'." in result.stderr
+    assert column(result, "entity") == ["1", "1"]
 
 
 def test_a_source_column_and_an_entity_column_of_the_users_own(run):

@@ -42,7 +42,7 @@ def resolve(
     with write_table(output, format, header=records.has_header) as writer:
         say(f"Comparing {listed(records.compared, 20)}.")
         if records.row_ids:
-            say(f"Not comparing {listed(records.row_ids)}, which only tells the rows apart.")
+            say(f"Not comparing row ids: {listed(records.row_ids)}.")
         writer.write(records.resolved(resolver))
     entities = counted(len(resolver.entities()), "entity", "entities")
     say(f"Found {entities} in {counted(len(resolver), 'row')}, at threshold {resolver.threshold:.2f}.")
