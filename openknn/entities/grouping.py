@@ -142,15 +142,12 @@ class Grouping:
                     entities[member] = new
             if old > GONE and old != new:
                 moves.append(Move(record, old, new))
-        displaced = tuple(self._displaced)
+        losers = set(self._displaced)
         self._was, self._displaced = {}, []
         if not moves:
-            return (), displaced, ()
-        return (
-            tuple(sorted({move.old for move in moves if move.old not in self.members})),
-            displaced,
-            tuple(moves),
-        )
+            return (), (), ()
+        merged = sorted({move.old for move in moves if move.old not in self.members})
+        return tuple(merged), tuple(move.record for move in moves if move.record in losers), tuple(moves)
 
     def rivals(self, first: list[int], second: list[int]) -> list[tuple[int, int]]:
         """The pairs, one record from each sorted group, that may not share an entity."""

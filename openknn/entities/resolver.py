@@ -1,10 +1,12 @@
 """The EntityResolver."""
 
+import functools
 import math
 import numbers
 import reprlib
-from collections.abc import Mapping
-from typing import Any
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -18,11 +20,23 @@ from openknn.entities.text import as_text, check_name
 from openknn.errors import InputError, NotFoundError
 
 Record = str | Mapping[str, Any]
+_Method = TypeVar("_Method", bound=Callable)
 
 _COPY = 0.9999
 _FIRST_REVIEW = 8
 _REVIEW_GROWTH = 1.25
 _REGROUPED = 200  # a larger entity does not hang on one record, so it stays whole when one is deleted
+
+
+def _in_turn(method: _Method) -> _Method:
+    """Let threads take turns, since the kernels release the GIL."""
+
+    @functools.wraps(method)
+    def locked(self: "EntityResolver", *arguments: Any, **keywords: Any) -> Any:
+        with self._lock:
+            return method(self, *arguments, **keywords)
+
+    return cast(_Method, locked)
 
 
 class EntityResolver:
@@ -57,10 +71,12 @@ class EntityResolver:
         self._sources: dict[str, int] = {}
         self._index = RecordIndex()
         self._grouping = Grouping(self._index, self._given_threshold or calibration.USUAL_THRESHOLD)
+        self._lock = threading.RLock()
         self._deleted = 0
         self._compared = 0  # records that found any candidate; a first source on its own teaches nothing
         self._next_review = _FIRST_REVIEW
 
+    @_in_turn
     def add(self, record: Record, source: str | None = None) -> Resolution:
         """Store a record and find its entity.
 
@@ -76,6 +92,7 @@ class EntityResolver:
         self._index.check_room(len(text))
         return self._add(text, fields, self._source_code(source), source)
 
+    @_in_turn
     def add_many(self, records: list[Record], source: str | None = None) -> list[Resolution]:
         """`add` each record in turn. If one is refused, none is added."""
         if isinstance(records, str | Mapping):
@@ -90,15 +107,18 @@ class EntityResolver:
         self._index.check_room(sum(len(text) for text, _ in texts))
         return [self._add(text, fields, code, source) for text, fields in texts]
 
+    @_in_turn
     def search(self, record: Record, source: str | None = None) -> list[Match]:
         """The few stored records most like this one, best first, also below the threshold. Stores nothing."""
         text, fields = as_text(record, self._fields)
         return [Match(*found) for found in self._index.search(text, self._source_code(source), len(fields))]
 
+    @_in_turn
     def entity(self, record: int) -> int:
         """The entity that the record with this id belongs to now."""
         return self._index.entity.item(self._live(record))
 
+    @_in_turn
     def members(self, entity: int) -> list[int]:
         """The ids of an entity's records, oldest first."""
         if _as_id(entity, "an entity") not in self._grouping.members:
@@ -107,10 +127,12 @@ class EntityResolver:
             )
         return list(self._grouping.members[entity])
 
+    @_in_turn
     def entities(self) -> dict[int, list[int]]:
         """The ids of each entity's records."""
         return {entity: list(records) for entity, records in sorted(self._grouping.members.items())}
 
+    @_in_turn
     def confirm(self, first: int, second: int) -> list[Move]:
         """Say that two records are one entity, until `deny` is called on the same two."""
         first, second = self._live(first), self._live(second)
@@ -132,6 +154,7 @@ class EntityResolver:
             grouping.unite(first, second)
         return list(grouping.finish()[2])
 
+    @_in_turn
     def deny(self, first: int, second: int) -> list[Move]:
         """Say that two records are different entities, until `confirm` is called on the same two."""
         first, second = self._live(first), self._live(second)
@@ -148,6 +171,7 @@ class EntityResolver:
             grouping.regroup([first])
         return list(grouping.finish()[2])
 
+    @_in_turn
     def remove(self, record: int) -> list[Move]:
         """Delete a record. An entity that only this record held together falls apart."""
         record = self._live(record)
@@ -168,7 +192,8 @@ class EntityResolver:
     @property
     def weights(self) -> dict[str, float]:
         """How far each field is trusted, from 0 to 1. Within a field, rare words count more."""
-        return dict(zip(self._fields, self._index.tables.trust.tolist(), strict=True))
+        with self._lock:
+            return dict(zip(self._fields, self._index.tables.trust.tolist(), strict=True))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -193,6 +218,7 @@ class EntityResolver:
         """The resolver that `save` wrote. It goes on exactly as the saved one would."""
         return cls.from_state(archive.read(path, "entities"))
 
+    @_in_turn
     def state(self) -> archive.State:
         """A copy of everything that the resolver knows, as builtins and arrays."""
         return {

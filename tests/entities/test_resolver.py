@@ -1,5 +1,6 @@
 import datetime
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -199,6 +200,14 @@ def test_a_loaded_resolver_goes_on_as_the_saved_one(tmp_path):
         result = resolver.add(record, source)
         assert [twin.add(record, source) for twin in twins] == [result, result]
     assert msgspec.json.decode(msgspec.json.encode(result), type=type(result)) == result
+
+
+def test_threads_may_share_a_resolver():
+    resolver, (records, truth, _) = EntityResolver(), people(1000)
+    with ThreadPoolExecutor(4) as pool:
+        ids = [result.record for result in pool.map(resolver.add, records)]
+    assert sorted(ids) == list(range(1000))
+    assert pairwise_f1(truth, [resolver.entity(id) for id in ids]) > 0.99
 
 
 def test_a_removed_record_is_gone_from_the_file_and_from_memory(tmp_path):
