@@ -232,7 +232,7 @@ def restart(folder: str) -> None:
         server.kill()
         seconds = best_times(lambda: (server.start(), client.recognize(np.ones(WIDTH))), rounds=1)[0]
         print(f"first verdict {seconds:.1f} s after a kill, with {len(client):,} points")
-        client.drop()
+        print(f"forgetting a class takes {best_times(partial(client.forget, 0), rounds=1)[0]:.1f} s")
 
 
 if __name__ == "__main__":

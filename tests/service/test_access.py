@@ -49,7 +49,7 @@ def test_other_addresses_need_keys_on_every_socket(address):
 def test_the_defaults_are_private_durable_and_take_the_environment(monkeypatch):
     with tempfile.TemporaryDirectory() as home:
         monkeypatch.setenv("XDG_DATA_HOME", home)
-        monkeypatch.setenv("OPENKNN_SET", "k=3 false-reject=0.1 drift=False metric=cosine")
+        monkeypatch.setenv("OPENKNN_SETTINGS", "k=3 false-reject=0.1 drift=False metric=cosine")
         with subprocess.Popen([sys.executable, "-m", "openknn", "serve"], umask=0) as process:
             try:
                 with Client(timeout=300) as client:

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from openknn.cli import options
+
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _KEYS = click.Path(exists=True, path_type=Path)
 
@@ -15,24 +17,6 @@ def _stream(name: str, patterns: list[str], help: str) -> Any:
     return click.option(
         name, type=(click.Choice(patterns, case_sensitive=False), str), metavar=metavar, help=help
     )
-
-
-def _parse_options(
-    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, Any]:
-    import msgspec
-
-    options = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{pair!r} is not NAME=VALUE, such as false_reject=0.01")
-        try:
-            value = msgspec.convert(text.lower(), int | float | bool | None, strict=False)
-        except msgspec.ValidationError:
-            value = text
-        options[name.replace("-", "_")] = value
-    return options
 
 
 @click.command(context_settings={"auto_envvar_prefix": "OPENKNN"})
@@ -45,13 +29,7 @@ def _parse_options(
     help="Where the models are kept.  [default: ~/.local/share/openknn/data]",
 )
 @click.option("--memory", is_flag=True, help="Keep nothing on disk.")
-@click.option(
-    "--set",
-    multiple=True,
-    callback=_parse_options,
-    metavar="NAME=VALUE",
-    help="An option of the default model.",
-)
+@options.settings
 @click.option("--load", type=_FILE, help="Start a new default model from this saved file.")
 @_stream("--input", ["pull", "sub"], "Also take requests from this socket.")
 @click.option("--topic", default="", help="What a sub input subscribes to.")
@@ -67,7 +45,7 @@ def serve(
     bind: str | None,
     data: Path | None,
     memory: bool,
-    set: dict[str, Any],
+    settings: dict[str, Any],
     key: Path | None,
     allow_read: tuple[Path, ...],
     allow_write: tuple[Path, ...],
@@ -76,7 +54,7 @@ def serve(
     """Serve models over ZeroMQ. A write is on disk before it is acknowledged.
 
     A stream's socket binds its address, or connects to it when written connect:ADDRESS. Each option can also
-    come from the environment: OPENKNN_BIND, OPENKNN_ALLOW_READ and so on.
+    come from the environment: OPENKNN_BIND, OPENKNN_ALLOW_READ and so on, and OPENKNN_SETTINGS for --set.
     """
     from openknn.service import addresses, server
     from openknn.service.keys import Access
@@ -87,11 +65,11 @@ def serve(
         raise click.UsageError("a list of clients needs the server's own --key; `openknn keygen` makes one")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("openknn").setLevel(logging.INFO)
-    settings = server.Settings(
+    chosen = server.Settings(
         bind=bind or addresses.default_address(),
         data=None if memory else data or addresses.home() / "data",
-        options=set,
+        options=settings,
         access=Access(key, allow_read, allow_write) if key else None,
         **others,
     )
-    server.serve(settings)
+    server.serve(chosen)
