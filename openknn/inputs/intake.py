@@ -13,6 +13,7 @@ from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError
 from openknn.inputs import text
 from openknn.inputs.columns import Named, as_named, match
+from openknn.search.space import quick_vector
 
 
 class Intake:
@@ -45,7 +46,7 @@ class Intake:
         if self.encoder is not None:
             x = self._encoded([x])[0]
         elif width and type(x) is np.ndarray and x.dtype.names is None:
-            return as_vector(x, width)
+            return quick_vector(x, width)
         elif isinstance(x, str):
             raise _needs_encoder(x)
         return self._checked(as_vector, x, width)
