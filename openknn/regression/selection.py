@@ -70,7 +70,7 @@ class _Trial:
         window = _given_window(self._options, NADARAYA_WATSON)
         if window is None:
             kernel, centre = self._options["kernel"] or "gaussian", self.cloud.values.mean()
-            targets = (self.cloud.values - centre).astype(np.float32)
+            targets = ((self.cloud.values - centre) / (self.cloud.values.std() or 1)).astype(np.float32)
 
             def losses(trials: Trials) -> np.ndarray:
                 return np.mean((np.nan_to_num(trials.means) - targets[self._probes]) ** 2, axis=1)

@@ -19,8 +19,8 @@ from openknn.smoothing.window import Window
 _NEAREST = Window("boxcar", k=1)
 
 _ALL = np.empty((0, 0), np.int64)
-_GROUP_VALUES = 1 << 17  # squared distances at a time, so that they stay in the level-2 cache
-_FEWEST_IN_GROUP = 8  # but the points themselves must not be read for every query
+_GROUP_VALUES = 1 << 18  # squared distances at a time, so that they stay in the cache
+_FEWEST_IN_GROUP = 16  # but the points themselves must not be read for every query
 _SCAN_REACH = 64  # a scan beats a search for k points until there are this many times k
 _NARROWEST = 1e-15  # the width where a query's k nearest points are all copies of it
 
@@ -168,7 +168,7 @@ class Cloud:
 
     def _search(self, points: np.ndarray, k: int, selves: np.ndarray | None, use: Callable) -> None:
         columns = -(-k // BLOCK) * BLOCK
-        group = max(8 * _GROUP_VALUES // columns, 1)
+        group = max(4 * _GROUP_VALUES // columns, 1)
         for first in range(0, len(points), group):
             rows = slice(first, first + group)
             slots, distances = self.nearest(points[rows], k, None if selves is None else selves[rows])

@@ -13,6 +13,7 @@ from openknn.search.native import Pointer, as_floats, call_llvm, intrinsic
 GAUSSIAN, BOXCAR, EPANECHNIKOV, TRICUBE = range(4)
 
 _RUN = 64 * BLOCK  # weights are summed in float32 for this long, and those sums in float64
+_SAFE = 80  # squared widths, at which a Gaussian is still 1e20 times the least float32
 _HALF_LOG2_E = 0.5 / np.log(2)
 _LARGEST = float(np.finfo(np.float32).max)
 # 2**x from -1/2 to 1/2, to a relative error of 2e-7: the Chebyshev interpolant, lowest power first.
@@ -41,17 +42,16 @@ def _power_of_two(exponents: Any) -> Any:
     exponents = lanes.greater(exponents, -127.0)
     whole = lanes.to_ints(exponents)
     rest = exponents - lanes.to_floats(whole)
-    series = multiply_add(multiply_add(rest, _SERIES[5], _SERIES[4]), rest, _SERIES[3])
-    series = multiply_add(
-        multiply_add(multiply_add(series, rest, _SERIES[2]), rest, _SERIES[1]), rest, _SERIES[0]
-    )
+    series = multiply_add(rest, _SERIES[5], _SERIES[4])
+    series = multiply_add(multiply_add(series, rest, _SERIES[3]), rest, _SERIES[2])
+    series = multiply_add(multiply_add(series, rest, _SERIES[1]), rest, _SERIES[0])
     return series * _bits_as_floats((whole + 127) << 23)
 
 
 @helper(inline=True)
 def _compact(squares: Any, shape: int, reach: float) -> Any:
     """The kernels that end where the squared distance is `reach`."""
-    if shape == BOXCAR:  # the sign of the difference marks the points beyond, without any rounding
+    if shape == BOXCAR:  # any excess over `reach`, magnified, takes the 1 away
         return lanes.greater(lanes.lesser((reach - squares) * _LARGEST * _LARGEST + 1.0, 1.0), 0.0)
     ratios = lanes.lesser(squares / reach, 1.0)
     if shape == EPANECHNIKOV:
@@ -74,15 +74,18 @@ def weigh(
 ) -> None:
     """Give the log of each row's summed kernel, whose peak is 1, and `weights` in proportion to its terms.
 
-    Rows are whole blocks long, and `weights` may be `squares`. A Gaussian's weights are relative to the
-    nearest point's, so they never all underflow.
+    Rows are whole blocks long, and `weights` may be `squares`. Where a Gaussian could underflow, it is
+    taken relative to the nearest point's.
     """
     columns = squares.shape[1]
     for row in range(len(squares)):
         source, target = as_floats(squares) + row * columns, as_floats(weights) + row * columns
-        reach, total = widths[row] * widths[row], 0.0
-        nearest = _least(source, columns) if shape == GAUSSIAN else np.float32(0)
-        rate = min(_HALF_LOG2_E / reach, _LARGEST)
+        reach, nearest = widths[row] * widths[row], lanes.least(load_block(source))
+        if shape != GAUSSIAN or nearest < _SAFE * reach:  # one near point is enough to hold the sum up
+            nearest = np.float32(0)
+        else:
+            nearest = _least(source, columns)
+        rate, total = min(_HALF_LOG2_E / reach, _LARGEST), 0.0
         for start in range(0, columns, _RUN):
             sums = block_of(0.0)
             for column in range(start, min(start + _RUN, columns), BLOCK):
