@@ -19,7 +19,6 @@ _WIDE_ROUNDS, _WIDE_RANK = 2, 32  # a narrow map starts wider, or it would stick
 _MOST_ANCHORS = 10_000  # in one round; every point can still be a partner
 _SAMPLE = 4_000
 _DECAY = 12  # on the map's size, for a large map can pick out single neighbours and so learn noise
-_OUTLYING = 4  # times the usual squared distance to one's friends
 
 
 class _Pairs(NamedTuple):
@@ -83,11 +82,11 @@ def _unit(points: np.ndarray, pairs: _Pairs) -> float:
     return float(np.sqrt(4 / np.median(squares))) if len(squares) else 1.0
 
 
-def _weights(friends: np.ndarray) -> np.ndarray:
+def _weights(friends: np.ndarray, outlying: float) -> np.ndarray:
     """Each anchor's say, which is below 1 where its friends are far, lest outliers decide the fit."""
     nearest = friends[:, :3]
     reach = np.where(np.isfinite(nearest), nearest, 0).max(axis=1)
-    usual = _OUTLYING * np.median(reach)
+    usual = outlying * np.median(reach)
     return usual / np.maximum(reach, usual) if usual else np.ones_like(reach)
 
 
@@ -98,7 +97,7 @@ def _improve(
 
     anchors, *partners = pairs
     unit = float(np.sqrt(np.vdot(prior, prior) / prior.shape[1]))
-    weights = _weights(pair_squares(X @ matrix, anchors, pairs.friends))
+    weights = _weights(pair_squares(X @ matrix, anchors, pairs.friends), objective.outlying)
     share = len(anchors) / len(X)
     stiffness, decay = share * objective.stiffness, share * min(_DECAY, len(X) / 50)
 

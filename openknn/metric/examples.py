@@ -35,11 +35,6 @@ class Examples(NamedTuple):
         index.columns["codes"][slots] = self.codes
         return index
 
-    def nearest(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The class of each query's nearest row, and the distance to it."""
-        rows, distances = self.indexed().nearest_many(queries, 1, as_ids=True)
-        return self.codes[rows[:, 0]], distances[:, 0]
-
     def rivals(self, anchors: np.ndarray, count: int) -> np.ndarray:
         """Each anchor's nearest rows of other classes, padded with -1."""
         skip = "codes", self.codes[anchors]

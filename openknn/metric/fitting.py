@@ -56,18 +56,20 @@ def learn(
     def run(examples: Examples, title: str) -> Metric:
         return fit(Job(examples, start, rng, lambda count: _bar(count, title, progress)))
 
-    mapping, measured = run(trained, name), None
-    if report and y is not None:
-        points = reports.on_points([start.transform, mapping.transform], trained, held)
-        classes = strangers = None
-        if len(hidden := _hidden_classes(trained.codes, rng)):
-            known, familiar = (_of_classes(each, hidden, False) for each in (trained, held))
-            unseen = _of_classes(trained, hidden, True)
-            transforms = [start.transform, run(known, f"{name}, without some classes").transform]
-            classes = reports.on_classes(transforms, known, unseen, rng)
-            strangers = reports.on_strangers(transforms, known, familiar, unseen)
-        measured = reports.Report(start.name, points, classes, strangers)
-    return Learned(mapping, measured, fingerprints(trained.X))
+    mapping, seen = run(trained, name), fingerprints(trained.X)
+    if y is None or not report:
+        return Learned(mapping, None, seen, None if y is None else np.empty(0))
+    points = reports.on_points([start.transform, mapping.transform], trained, held)
+    classes, strangers, ranks = None, None, np.empty(0)
+    if len(hidden := _hidden_classes(trained.codes, rng)):
+        known, familiar = (_of_classes(each, hidden, False) for each in (trained, held))
+        unseen = _of_classes(trained, hidden, True)
+        transforms = [start.transform, run(known, f"{name}, without some classes").transform]
+        classes = reports.on_classes(transforms, known, unseen, rng)
+        if len(familiar.X):
+            before, ranks = (reports.stranger_ranks(each, known, familiar, unseen) for each in transforms)
+            strangers = reports.Effect(float(before.mean()), float(ranks.mean()), len(ranks))
+    return Learned(mapping, reports.Report(start.name, points, classes, strangers), seen, ranks)
 
 
 def _checked(X: Any, y: Any) -> Examples:
@@ -98,7 +100,7 @@ def _held_out(examples: Examples) -> np.ndarray:
 def _hidden_classes(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Some classes that can be enrolled and queried, leaving enough to learn from."""
     eligible = np.flatnonzero(np.bincount(codes) >= 2)
-    return rng.permutation(eligible)[: max(len(eligible) // _HIDDEN, len(eligible) >= 3)]
+    return rng.permutation(eligible)[: -(-len(eligible) // _HIDDEN) if len(eligible) >= 3 else 0]
 
 
 def _of_classes(examples: Examples, classes: np.ndarray, among: bool) -> Examples:

@@ -20,9 +20,16 @@ class Learned(Metric):
     mapping : Linear or Network
     report : Report or None
         The metric's effect on points and classes that it was not trained on.
+    stranger_ranks : array or None
+        For each point of the classes that a trial fit never saw, the share of known points that looked
+        less strange. Hiding a class that the metric was trained on cannot show this, for the metric has
+        learned to set that class apart. Empty if there was no trial, and None if there were no labels.
     """
 
-    def __init__(self, mapping: Metric, report: Report | None, seen: np.ndarray) -> None:
+    def __init__(
+        self, mapping: Metric, report: Report | None, seen: np.ndarray, stranger_ranks: np.ndarray | None
+    ) -> None:
+        self.stranger_ranks = stranger_ranks
         self.mapping, self.report, self._seen = mapping, report, np.unique(seen)
         self.width, self.out_width = mapping.width, mapping.out_width
         self.embedding = getattr(mapping, "embedding", None)
@@ -43,7 +50,12 @@ class Learned(Metric):
 
     def state(self) -> archive.State:
         report = msgspec.to_builtins(self.report)
-        return {"mapping": to_state(self.mapping), "report": report, "seen": self._seen}
+        return {
+            "mapping": to_state(self.mapping),
+            "report": report,
+            "seen": self._seen,
+            "stranger_ranks": self.stranger_ranks,
+        }
 
     @classmethod
     @archive.restoring()
@@ -51,7 +63,10 @@ class Learned(Metric):
         seen = archive.checked(state["seen"], "u4", None)
         if not len(seen):
             raise ValueError("it was trained on no rows")
-        return cls(from_state(state["mapping"]), msgspec.convert(state["report"], Report | None), seen)
+        ranks = state["stranger_ranks"]
+        if ranks is not None and not (abs(archive.checked(ranks, "f8", None) - 0.5) <= 0.5).all():
+            raise ValueError("its ranks are not shares")
+        return cls(from_state(state["mapping"]), msgspec.convert(state["report"], Report | None), seen, ranks)
 
 
 def fingerprints(X: np.ndarray) -> np.ndarray:

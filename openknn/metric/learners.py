@@ -53,7 +53,7 @@ def nca(
     >>> metric.report.points.after > 0.95 > metric.report.points.before
     True
     """
-    objective = Objective(objectives.neighbourhood_loss, friends=16, stiffness=0.5)
+    objective = Objective(objectives.neighbourhood_loss, friends=16, stiffness=0.5, outlying=4)
     return learn("nca", _linear(objective, n_components), X, _given(y), seed, report, progress)
 
 
@@ -112,13 +112,13 @@ def deep(
     Parameters
     ----------
     n_components : int
-        The width of the output, 2 or more. By default at most 128.
+        The width of the output, 2 or more. By default at most 192.
     loss : {"classification", "contrastive", "triplet", "npairs", "proxy"}
     mining : {"hard", "semihard"}
-        Learn from each point's hardest triplet, or from the triplets that are right by too small a
-        margin. By default the triplet loss mines semi-hard ones, and the other losses use the whole batch.
+        Learn from each point's nearest classmate and nearest rival, or from the triplets that are right by
+        too small a margin. By default the triplet loss mines the latter, and the others use the whole batch.
     steps : int
-        How many batches to train on. By default this grows with the data, up to 3,000.
+        How many batches to train on. By default this grows with the data, up to 2,000.
 
     The other parameters are those of `nca`.
     """

@@ -21,6 +21,7 @@ class Objective(NamedTuple):
     loss: Callable[[np.ndarray, np.ndarray], Slopes]
     friends: int
     stiffness: float  # the pull toward the starting map, which only many examples can overcome
+    outlying: float = 1  # an anchor's say falls once its friends' squares are this many times the usual
     rivals: int = 32
 
 

@@ -34,7 +34,7 @@ class Report(msgspec.Struct, frozen=True):
         Accuracy on classes that were held out of a trial fit, once all classes are enrolled from five
         examples or fewer.
     strangers : Effect
-        How often a point of a held-out class lies farther out than a held-out point of a known class.
+        How often a point of a held-out class looks stranger than a held-out point of a known class.
     """
 
     baseline: str
@@ -84,21 +84,20 @@ def on_classes(
     return Effect(before, after, len(queries.X))
 
 
-def on_strangers(
-    transforms: Sequence[Transform], known: Examples, familiar: Examples, unseen: Examples
-) -> Effect | None:
+def stranger_ranks(transform: Transform, known: Examples, familiar: Examples, unseen: Examples) -> np.ndarray:
+    """For each unseen point, the share of the familiar ones that look less strange. Sorted.
+
+    A point looks strange if it is far from its nearest class, and not much farther from the next.
+    """
     near, far = familiar.X[:_MOST_QUERIES], unseen.X[:_MOST_QUERIES]
-    if not len(near):
-        return None
-
-    def separation(transform: Transform) -> float:
-        distances = Examples(transform(known.X), known.codes).nearest(transform(np.vstack([near, far])))[1]
-        return float(np.sort(distances[: len(near)]).searchsorted(distances[len(near) :]).mean() / len(near))
-
-    before, after = map(separation, transforms)
-    return Effect(before, after, len(far))
+    index, points = Examples(transform(known.X), known.codes).indexed(), transform(np.vstack([near, far]))
+    rows, first = index.nearest_many(points, 1, as_ids=True)
+    second = index.nearest_many(points, 1, skip=("codes", known.codes[rows[:, 0]]))[1]
+    novelties = first[:, 0] / np.sqrt(second[:, 0] + 1e-30)
+    return np.sort(np.sort(novelties[: len(near)]).searchsorted(novelties[len(near) :]) / len(near))
 
 
 def _accuracy(transform: Transform, known: Examples, queries: Examples) -> float:
-    named = Examples(transform(known.X), known.codes).nearest(transform(queries.X))[0]
-    return float(np.mean(named == queries.codes))
+    index = Examples(transform(known.X), known.codes).indexed()
+    rows = index.nearest_many(transform(queries.X), 1, as_ids=True)[0]
+    return float(np.mean(known.codes[rows[:, 0]] == queries.codes))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from pytorch_metric_learning import losses, miners
-from pytorch_metric_learning.distances import DotProductSimilarity
 
 from openknn.metric.descent import principal_axes
 from openknn.metric.examples import Examples
@@ -14,14 +13,15 @@ from openknn.metric.fitting import Job
 from openknn.metric.network import Network
 from openknn.metric.pairs import pair_squares
 
+_MOST_INPUTS = 128  # wider data is first cut to its leading principal directions
 _HIDDEN, _OUTPUTS = 256, 64
 _BATCH, _FEWEST_PER_CLASS = 128, 4
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 300, 3_000
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 300, 2_000
 _RATE, _DECAY = 5e-3, 0.05
 _SHARPNESS = 10  # cosines times this are logits
 _MARGIN = 0.4
-_NOISE = 0.9  # of the usual distance to the nearest classmate
-_SHORTCUT = 1.2  # its usual length, beside the layers' 1
+_NOISE = 2.2  # a row's is from zero to this many times the usual distance to the nearest classmate
+_SHORTCUT = 1.4  # its usual length, beside the layers' 1
 _STRANGER_COSINE, _STRANGER_WEIGHT = 0.5, 0.5
 _SAMPLE = 4_000
 
@@ -35,16 +35,20 @@ class Recipe(NamedTuple):
     steps: int | None
 
     def fit(self, job: Job) -> Network:
-        codes = np.unique(job.examples.codes, return_inverse=True)[1].astype(np.int32)
-        examples = Examples(job.start.transform(job.examples.X), codes)
-        n_kept = min(examples.X.shape[1], self.out_width // 2 if self.out_width else _OUTPUTS)
-        axes = principal_axes(examples.X[:_SAMPLE], n_kept, job.rng)
-        n_outputs = self.out_width - axes.shape[1] if self.out_width else _OUTPUTS
+        X = job.start.transform(job.examples.X)
+        width, axes = X.shape[1], principal_axes(X[:_SAMPLE], _MOST_INPUTS, job.rng)
+        entry = (
+            axes * (_MOST_INPUTS / width) ** 0.5 if width > _MOST_INPUTS else np.eye(width, dtype=np.float32)
+        )
+        examples = Examples(X @ entry, np.unique(job.examples.codes, return_inverse=True)[1].astype(np.int32))
+        shortcut = axes[:, : self.out_width and self.out_width // 2] * (_SHORTCUT / width**0.5)
+        n_outputs = self.out_width - shortcut.shape[1] if self.out_width else _OUTPUTS
         with torch.random.fork_rng(devices=[]), torch.enable_grad():  # leave the caller's own seed alone
             torch.default_generator.manual_seed(int(job.rng.integers(2**62)))
-            layers = self._train(job._replace(examples=examples), n_outputs)
-        weights = [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in layers[::2]]
-        return Network(job.start.centre, job.start.scale, weights, axes * _SHORTCUT / np.sqrt(len(axes)))
+            trained = self._train(job._replace(examples=examples), n_outputs)
+        layers = [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in trained[::2]]
+        layers[0] = entry @ layers[0][0], layers[0][1]
+        return Network(job.start.centre, job.start.scale, layers, shortcut)
 
     def _train(self, job: Job, n_outputs: int) -> Any:
         examples, rng = job.examples, job.rng
@@ -56,15 +60,17 @@ class Recipe(NamedTuple):
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             optimiser, _RATE, total_steps=steps + 20, pct_start=0.1
         )
-        noise = _NOISE * _usual_gap(examples)
-        for _, batch in zip(job.steps(steps), balanced_batches(examples, rng), strict=False):
+        # The other losses dwell on the worst rows of a batch, which with more noise would be hopeless ones.
+        noise = _NOISE * _usual_gap(examples) * (1 if self.loss == "classification" and not miner else 0.4)
+        for step, batch in zip(job.steps(steps), balanced_batches(examples, rng), strict=False):
             inputs = torch.from_numpy(np.vstack([batch.X, _strangers(batch, rng)]))
-            outputs = torch.nn.functional.normalize(layers(inputs + noise * torch.randn_like(inputs)))
-            real, made_up = outputs[: len(batch.X)], outputs[len(batch.X) :]
-            labels = torch.from_numpy(batch.codes).long()
-            loss = criterion(real, labels, miner and miner(real, labels))
+            inputs += noise * torch.rand(len(inputs), 1) * torch.randn_like(inputs)
+            outputs = torch.nn.functional.normalize(layers(inputs))
+            real, labels = outputs[: len(batch.X)], torch.from_numpy(batch.codes).long()
+            is_mining = miner and step >= steps // 3  # hard cases would collapse an untrained network
+            loss = criterion(real, labels, miner(real, labels) if is_mining else None)
             optimiser.zero_grad()
-            (loss + _STRANGER_WEIGHT * _stranger_loss(real, labels, made_up)).backward()
+            (loss + _stranger_loss(outputs, labels)).backward()
             optimiser.step()
             schedule.step()
         return layers
@@ -75,21 +81,14 @@ class Recipe(NamedTuple):
             "classification": lambda: losses.NormalizedSoftmaxLoss(n_classes, width, 1 / _SHARPNESS),
             "contrastive": losses.ContrastiveLoss,
             "triplet": lambda: losses.TripletMarginLoss(_MARGIN),
-            "npairs": lambda: losses.NPairsLoss(distance=_SharpCosine()),
-            "proxy": lambda: losses.ProxyAnchorLoss(n_classes, width),
+            "npairs": lambda: losses.SupConLoss(1 / _SHARPNESS),  # N-pairs, with every pair in the batch
+            "proxy": lambda: losses.ProxyAnchorLoss(n_classes, width, alpha=_SHARPNESS),
         }[self.loss]().float()
 
     def _miner(self) -> Any:
         if self.mining == "semihard":
             return miners.TripletMarginMiner(_MARGIN, type_of_triplets="semihard")
-        return miners.BatchHardMiner() if self.mining == "hard" else None
-
-
-class _SharpCosine(DotProductSimilarity):
-    """Plain cosines make so flat a softmax that N-pairs could never be satisfied."""
-
-    def compute_mat(self, queries: torch.Tensor, references: torch.Tensor) -> torch.Tensor:
-        return _SHARPNESS * super().compute_mat(queries, references)
+        return miners.BatchEasyHardMiner("easy", "hard") if self.mining == "hard" else None
 
 
 def balanced_batches(examples: Examples, rng: np.random.Generator) -> Iterator[Examples]:
@@ -124,9 +123,10 @@ def _strangers(batch: Examples, rng: np.random.Generator) -> np.ndarray:
     return shares * batch.X[rows] + (1 - shares) * batch.X[rows + 1]
 
 
-def _stranger_loss(real: torch.Tensor, labels: torch.Tensor, made_up: torch.Tensor) -> torch.Tensor:
-    """Keep made-up points away from the centres of the batch's classes, which leaves room for new classes."""
-    members = (labels == labels.unique()[:, None]).to(real.dtype)
-    centres = torch.nn.functional.normalize(members @ real)
-    logits = _SHARPNESS * (made_up @ centres.T - _STRANGER_COSINE)
-    return torch.nn.functional.softplus(logits.logsumexp(dim=1)).mean()
+def _stranger_loss(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Keep labelled rows near the centres of the batch's classes, and the made-up rows after them away."""
+    members = (labels == labels.unique()[:, None]).to(outputs.dtype)
+    centres = torch.nn.functional.normalize(members @ outputs[: len(labels)]).detach()
+    logits = (_SHARPNESS * (outputs @ centres.T - _STRANGER_COSINE)).logsumexp(dim=1)
+    softplus = torch.nn.functional.softplus
+    return softplus(-logits[: len(labels)]).mean() + _STRANGER_WEIGHT * softplus(logits[len(labels) :]).mean()

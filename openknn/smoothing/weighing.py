@@ -80,10 +80,8 @@ def weigh(
     columns = squares.shape[1]
     for row in range(len(squares)):
         source, target = as_floats(squares) + row * columns, as_floats(weights) + row * columns
-        reach, nearest = widths[row] * widths[row], lanes.least(load_block(source))
-        if shape != GAUSSIAN or nearest < _SAFE * reach:  # one near point is enough to hold the sum up
-            nearest = np.float32(0)
-        else:
+        reach, nearest = widths[row] * widths[row], np.float32(0)
+        if shape == GAUSSIAN and lanes.least(load_block(source)) > _SAFE * reach:  # one near point would do
             nearest = _least(source, columns)
         rate, total = min(_HALF_LOG2_E / reach, _LARGEST), 0.0
         for start in range(0, columns, _RUN):

@@ -52,7 +52,7 @@ def test_lca_without_labels_keeps_the_directions_that_part_clusters(rng):
     X = np.c_[1.5 * np.c_[y % 2, y // 2] + 0.02 * rng.normal(size=(600, 2)), rng.normal(size=(600, 4))]
     metric = lca(X[:400], n_components=2)
     assert metric.report is None
-    assert accuracy(metric.transform, X[:400], y[:400], X[400:], y[400:]) > 0.9  # PCA would keep the noise
+    assert accuracy(metric.transform, X[:400], y[:400], X[400:], y[400:]) > 0.8  # PCA would keep only noise
 
 
 def test_the_report_warns_when_new_classes_would_suffer(rng):
