@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from openknn.cli.rows import Batch, Rows
-from openknn.cli.tables import Writer
+from openknn.cli.rows import Rows
+from openknn.cli.tables import Block, Writer
 from openknn.cli.terminal import counted, progress
 from openknn.recognition.verdict import KNOWN, NONE, SUMMARY, Status, Verdicts
 
@@ -25,11 +25,14 @@ def answer(rows: Rows, judge: Callable[[Any], Verdicts], out: Writer, observing:
             if sys.stdout.isatty():
                 bar.clear()
             columns = _columns(verdicts, observing)
-            out.write(_ids(batch, int(tally.sum()), list(columns)) | columns)
+            out.write(_ids(batch.block, rows.id_columns, int(tally.sum()), list(columns)) | columns)
             tally += np.bincount(verdicts.summary["status"], minlength=len(Status))
             bar.update(len(verdicts))
     if not tally.any():
-        out.write({"row": []} | _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), observing))
+        out.write(
+            {name: [] for name in rows.id_columns or ["row"]}
+            | _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), observing)
+        )
     shares = ", ".join(f"{count:,} {status}" for status, count in zip(Status, tally.tolist(), strict=True))
     return f"{counted(int(tally.sum()), 'row')}: {shares}"
 
@@ -41,14 +44,14 @@ def label_series(labels: Sequence[Any]) -> pl.Series:
     return pl.Series(list(labels))
 
 
-def _ids(batch: Batch, before: int, taken: list[str]) -> dict[str, Any]:
-    if not batch.ids:
-        return {"row": before + np.arange(1, len(batch.block) + 1)}
-    table = batch.block.table
-    titles = ("id" if name in table.unnamed and len(batch.ids) == 1 else name for name in batch.ids)
+def _ids(block: Block, ids: list[str], before: int, taken: list[str]) -> dict[str, Any]:
+    if not ids:
+        return {"row": before + np.arange(1, len(block) + 1)}
+    table = block.table
+    titles = ("id" if name in table.unnamed and len(ids) == 1 else name for name in ids)
     return {
-        f"input_{title}" if title in taken else title: batch.block.frame[name]
-        for title, name in zip(titles, batch.ids, strict=True)
+        f"input_{title}" if title in taken else title: block.frame[name]
+        for title, name in zip(titles, ids, strict=True)
     }
 
 

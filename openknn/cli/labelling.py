@@ -86,6 +86,7 @@ def label_column(table: Table, name: str | None) -> str:
         raise InputError(
             f"say with --label which column of {table.name} holds the labels: {listed(table.columns, 20)}"
         )
+    table.check_unique(found)
     return found[0]
 
 

@@ -30,7 +30,6 @@ class Batch:
     names: list[str] | None
     labels: Any
     block: Block
-    ids: list[str]  # the block's columns that identify a row
 
     @property
     def X(self) -> Any:
@@ -69,7 +68,8 @@ class Rows:
         self._encoder = model.options.get("encoder")
         self._is_text = isinstance(self._encoder, str)
         self._names, self._width = model.columns, model.width
-        self.spelling = Spelling(model.classes if self._is_labelled else ())
+        self.id_columns: list[str] = []  # of the latest file
+        self._spelling = Spelling(model.classes if self._is_labelled else ())
 
     def __iter__(self) -> Iterator[Batch]:
         labels, count = self._labels_apart() if self._labels else None, 0
@@ -84,6 +84,7 @@ class Rows:
                     yield batch
         if labels is not None and count != len(labels):
             raise InputError(f"there are {count:,} rows but {len(labels):,} labels in {self._labels}")
+        self._spelling.mention_near_twins()
 
     def lessons(self) -> Iterator[tuple[Any, Any]]:
         """X and y in large parts, since a model tunes itself better and less often on more rows at once."""
@@ -104,11 +105,12 @@ class Rows:
         label = label_column(table, self._label) if self._is_labelled and labels is None else None
         ids = choosing.named_by(self._id, table) if self._id else choosing.usual_ids(table)
         columns, is_settled = self._columns(table, label, ids)
+        self.id_columns = ids
         for whole in table.blocks([*columns, *ids, *filter(None, [label])]):
             if not is_settled:
                 columns, is_settled = self._usual_columns(whole, columns, ids), True
             values, names = self._values(whole, columns)
-            y = self.spelling.column(whole, label) if label else labels
+            y = self._spelling.column(whole, label) if label else labels
             if labels is not None:
                 if len(labels) < len(whole):
                     raise InputError(f"{table.name} has more rows than {self._labels} has labels")
@@ -116,7 +118,7 @@ class Rows:
             step = _TEXTS if self._is_text else _ROWS
             for start in range(0, len(whole), step):
                 rows = slice(start, min(start + step, len(whole)))
-                yield Batch(values[rows], names, None if y is None else y[rows], whole[rows], ids)
+                yield Batch(values[rows], names, None if y is None else y[rows], whole[rows])
 
     def _columns(self, table: Table, label: str | None, ids: list[str]) -> tuple[list[str], bool]:
         """The feature columns and True, or those among which the first rows must decide and False."""
@@ -157,6 +159,7 @@ class Rows:
         values = block.numbers(columns)
         names = _names_of(block, columns) if block.table.has_header else None
         if self._width is None:
+            block.table.check_unique(columns)
             self._names, self._width = names, values.shape[1]
         elif names and self._names:
             values = Named(names, values).select(self._names)
@@ -171,7 +174,7 @@ class Rows:
         reading: dict[str, Any] = self._reading | {"header": bool(self._label)}
         with read_table(self._labels, [self._label] if self._label else (), **reading) as table:
             column = table.columns[0] if len(table.columns) == 1 else label_column(table, self._label)
-            parts = [self.spelling.column(block, column) for block in table.blocks([column])]
+            parts = [self._spelling.column(block, column) for block in table.blocks([column])]
         return np.concatenate(parts or [np.empty(0, object)])
 
 
@@ -192,6 +195,6 @@ def _for_model(values: np.ndarray, names: list[str] | None) -> Any:
 
 def _joined(parts: list[Batch]) -> tuple[Any, Any]:
     if not parts:
-        raise InputError("there are no rows below the header")
+        raise InputError("there are no rows to read")
     labels = None if parts[0].labels is None else np.concatenate([part.labels for part in parts])
     return _for_model(np.concatenate([part.values for part in parts]), parts[0].names), labels

@@ -30,7 +30,7 @@ def sample_of(rows: Rows, most: int) -> Sample:
             lucky = np.sort(np.argpartition(kept[0], most)[:most])
             kept = [column[lucky] for column in kept]
     if not kept:
-        raise InputError("there are no rows below the header")
+        raise InputError("there are no rows to read")
     return Sample(rows.vectors(kept[1]), kept[2] if len(kept) > 2 else None, total)
 
 

@@ -87,6 +87,7 @@ def test_columns_are_matched_by_name_or_else_by_position(taught):
     for name in "a.csv", "a.parquet", "a.jsonl", "bare.csv", "a.npy", "a.npz":
         assert column(taught(f"recognize m {name}"), "novelty") == expected
         assert column(taught("recognize m", Path(name).read_bytes()), "novelty") == expected
+    assert taught("recognize m", new[:0].write_csv()).stdout.startswith("id,status,")
     taught("recognize m", new.drop("legs").write_csv(), fails="no column 'legs'")
     taught("recognize m", "1,2\n3,4\n", fails="takes 3 values a row")
 
@@ -96,6 +97,7 @@ def test_columns_are_matched_by_name_or_else_by_position(taught):
     [
         (",a,b,note,user_id,label\n0,1,2,hi,7,x\n", "", ["a", "b"]),
         ("a,day,Date,label\n1,31.01.2024,45322,x\n", "", ["a"]),
+        ("*,^a$,label\n1,2,x\n", "", ["* ", "^a$ "]),
         ("a,b,c,label\n1,2,3,x\n", "--ignore B --id c", ["a"]),
         ("px1,px2,c,label\n1,2,3,x\n", "--features PX*", ["px1", "px2"]),
         ("a,b,c\n1,2,3\n", "--features 2,a --label -1", ["b", "a"]),
@@ -125,6 +127,11 @@ def test_labels_keep_their_meaning(run, content, labels):
     run("learn m", content)
     assert list(map(repr, Recognizer.load("m").classes)) == list(map(repr, labels))
     run(f"forget m {labels[0]}")
+
+
+@pytest.mark.parametrize("header", ["a,a,label", "a,label,label"])
+def test_a_name_that_is_used_twice_is_refused(run, header):
+    run("learn m", f"{header}\n1,2,x\n", fails="2 columns could be")
 
 
 def test_labels_that_look_alike_are_pointed_out(taught):

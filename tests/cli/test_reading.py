@@ -98,6 +98,11 @@ def test_an_expected_name_marks_a_header_of_numbers(read):
     assert read("400,410,kind\n1,2,a\n", "410", expected=["Kind"]) == [[2]]
 
 
+def test_values_that_look_like_expected_names_stay_values(read):
+    assert read("a,kind\n1,x\n2,y\n", "a", expected=["y"]) == [[1], [2]]
+    assert read("5,5,5\n2,0,1\n", "1", expected=["0", "1", "2"]) == [[5], [2]]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

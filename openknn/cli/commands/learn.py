@@ -32,5 +32,4 @@ def learn(place: str, files: tuple[Path, ...], settings: dict[str, Any], **colum
                 say(f"The server keeps the first {counted(count, 'row')}.")
             raise
         size = models.size_of(model)
-    rows.spelling.mention_near_twins()
     say(f"Learned {counted(count, 'row')}. {place} has {size}.")

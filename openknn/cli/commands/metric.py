@@ -8,12 +8,13 @@ import click
 from openknn.cli import options
 from openknn.cli.terminal import inert, say
 
+_NAMES = ("auto", "euclidean", "cosine", "manhattan", "hamming", "jaccard", "nca", "lmnn", "lca", "deep")
 _MOST_ROWS = 200_000
 
 
 @click.command()
 @options.model
-@click.argument("name")
+@click.argument("name", type=click.Choice(_NAMES, case_sensitive=False), metavar="NAME")
 @options.files
 @click.option("--dimensions", type=click.IntRange(1), help="How many a learned metric keeps.")
 @options.labels
@@ -29,7 +30,6 @@ def metric(place: str, name: str, files: tuple[Path, ...], dimensions: int | Non
     from openknn.cli.sampling import sample_of, stored_sample
     from openknn.metric import LEARNERS
 
-    name = name.lower()
     chosen: Any = None if name == "auto" else name
     if name in LEARNERS:  # before the model is locked, as this may take minutes
         model = models.copy_of(place)

@@ -52,7 +52,7 @@ def plot(
     format_of(output)
     model, pruned = models.copy_of(place), None
     rows = sample_of(Rows(files, model, **columns), _MOST_ROWS).X if files else None
-    if prune or keep:
+    if prune or keep is not None:
         (pruned := copy.deepcopy(model)).prune(keep)
     chart = charted(model, rows, axes or (), pruned)
     draw_map(chart, models.size_of(pruned or model) if title is None else title, output)

@@ -26,7 +26,8 @@ class Parquet(Table):
 
     def _frames(self, columns: list[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
         with _reading(self.name):
-            scan, done = self._scan.select(pl.nth([self.columns.index(name) for name in columns])), 0
+            positions = {name: position for position, name in enumerate(self.columns)}
+            scan, done = self._scan.select(pl.nth([positions[name] for name in columns])), 0
             row_bytes = int(scan.head(1).collect().estimated_size()) + 8
             for frame in scan.collect_batches(chunk_size=max(BLOCK_BYTES // row_bytes, 1)):
                 frame.columns = columns

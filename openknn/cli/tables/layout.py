@@ -60,7 +60,7 @@ def find_layout(text: str, name: str, expected: Sequence[str], has_header: bool 
     rows = [row for row in rows if not is_remark(row.cells, width)]
     if not rows:
         raise InputError(f"{name} is empty")
-    top = _row_naming(rows, expected) if has_header is not False else None
+    top = _row_naming(rows, expected, width) if has_header is not False else None
     if top is None:
         top = next((at for at, row in enumerate(rows) if _is_full(row, width)), 0)
         if has_header is None:
@@ -118,13 +118,15 @@ def _usual(counts: Iterable[int]) -> int:
     return max(tally, key=lambda count: (tally[count], count), default=0)
 
 
-def _row_naming(rows: list[_Row], expected: Sequence[str]) -> int | None:
-    keys = set(map(column_key, expected))
-    if all(map(is_numeral, keys)) and len(keys) < 3:  # these may be positions, or values
-        return None
+def _row_naming(rows: list[_Row], expected: Sequence[str], width: int) -> int | None:
+    keys = list(map(column_key, expected))
+    if all(map(is_numeral, keys)):  # these may be positions, or values that a row has by chance
+        first = [column_key(cell) for cell in rows[0].cells if is_numeral(cell)]
+        return 0 if len(keys) > 2 and first == keys else None
     for at, row in enumerate(rows):
-        if keys <= set(map(column_key, row.cells)) and 2 * row.extent > rows[-1].extent:
-            return at
+        if set(keys) <= set(map(column_key, row.cells)) and 2 * row.extent > width:
+            is_data = any(map(is_numeral, row.cells)) and any(_is_full(above, width) for above in rows[:at])
+            return None if is_data else at
     return None
 
 

@@ -42,6 +42,9 @@ class Table:
         self.name, self._header = name, [title or str(at) for at, title in enumerate(header, 1)]
         columns: dict[str, None] = {}
         for position, title in enumerate(self._header, 1):
+            title += " " * (
+                title == "*" or title[0] + title[-1] == "^$"
+            )  # polars would take it for a pattern
             while title in columns:
                 title = f"{title}_{position}"
             columns[title] = None
@@ -70,6 +73,11 @@ class Table:
             )
             raise InputError(f"{self.name} has no column {listed(missing)}; {found}")
         return [self.columns[position] for position in match(self._header, names)]
+
+    def check_unique(self, columns: Sequence[str]) -> None:
+        """Refuse columns whose name in the file is another column's too."""
+        titles = dict(zip(self.columns, self._header, strict=True))
+        match(self._header, [titles[column] for column in columns])
 
     def blocks(self, columns: Sequence[str] | None = None) -> Iterator["Block"]:
         """The rows, a few megabytes at a time, or as they come from a pipe. Empty rows are left out.
