@@ -10,7 +10,7 @@ from openknn.metric.examples import Examples
 Transform = Callable[[np.ndarray], np.ndarray]
 
 _SHOTS, _ENROLMENTS = 5, 5
-_MOST_QUERIES = 2_000
+_MOST_QUERIES, _NEIGHBOURS = 2_000, 12
 
 
 class Effect(msgspec.Struct, frozen=True):
@@ -22,7 +22,7 @@ class Effect(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct, frozen=True):
-    """A metric's effects, all by the nearest neighbour. One is None if there was too little data for it.
+    """A metric's effects, by nearest neighbours. One is None if there was too little data for it.
 
     Attributes
     ----------
@@ -90,11 +90,20 @@ def stranger_ranks(transform: Transform, known: Examples, familiar: Examples, un
     A point looks strange if it is far from its nearest class, and not much farther from the next.
     """
     near, far = familiar.X[:_MOST_QUERIES], unseen.X[:_MOST_QUERIES]
-    index, points = Examples(transform(known.X), known.codes).indexed(), transform(np.vstack([near, far]))
-    rows, first = index.nearest_many(points, 1, as_ids=True)
-    second = index.nearest_many(points, 1, skip=("codes", known.codes[rows[:, 0]]))[1]
-    novelties = first[:, 0] / np.sqrt(second[:, 0] + 1e-30)
+    known, points = Examples(transform(known.X), known.codes), transform(np.vstack([near, far]))
+    index = known.indexed()
+    rows, distances = index.nearest_many(points, _NEIGHBOURS, as_ids=True)
+    others = index.nearest_many(points, _NEIGHBOURS, as_ids=True, skip=("codes", known.codes[rows[:, 0]]))
+    novelties = _gaps(known, points, rows, distances) / np.sqrt(_gaps(known, points, *others) + 1e-30)
     return np.sort(np.sort(novelties[: len(near)]).searchsorted(novelties[len(near) :]) / len(near))
+
+
+def _gaps(known: Examples, points: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """The distance from each point to the local centre of its nearest row's class."""
+    is_kin = known.codes[rows] == known.codes[rows[:, :1]]
+    weights = is_kin * ((distances[:, :1] + 1e-30) / (distances + 1e-30)) ** 4
+    centres = np.einsum("ik,ikj->ij", weights / weights.sum(axis=1, keepdims=True), known.X[rows])
+    return np.linalg.norm(centres - points, axis=1)
 
 
 def _accuracy(transform: Transform, known: Examples, queries: Examples) -> float:
