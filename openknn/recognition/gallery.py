@@ -15,6 +15,7 @@ from openknn.search.index import Index
 
 # Where a point came from: a user's example, the model's own labelling, or several points merged.
 TAUGHT, INFERRED, MERGED = range(3)
+LIGHTEST = 1e-12  # no weight fades to less
 _NO_CLASS = -1
 
 
@@ -165,6 +166,12 @@ class Gallery:
         _uncount(self.arrays, self.index.slots_of(ids))
         self._arrays = None
         self.index.remove_many(ids)
+
+    def reweigh(self, factors: np.ndarray) -> None:
+        """Multiply the weight in each slot."""
+        self.column("weights")[:] = np.maximum(self.column("weights") * factors, LIGHTEST)
+        self.sums[:], self.masses[:], self.sizes[:] = 0, 0, 0
+        _count_range(self.arrays, 0, len(self))
 
     def confirm(self, slot: int) -> None:
         """Note that the user has given a point its label."""

@@ -12,6 +12,8 @@ from openknn.errors import InputError, LimitError, NotFoundError
 from openknn.inputs.intake import Intake
 from openknn.labels import Codebook, Label, as_label
 from openknn.recognition.decider import Decider
+from openknn.recognition.drift.ageing import Ageing
+from openknn.recognition.drift.displacement import Drifter
 from openknn.recognition.events import ClassAdded, Subscribers
 from openknn.recognition.gallery import INFERRED, MERGED, Examples, Gallery, denial
 from openknn.recognition.options import Options
@@ -34,7 +36,9 @@ class Model:
         self.codebook, self.events = Codebook(), Subscribers()
         self.decider: Any = None
         self.next_id = 0
-        self._cap = options.max_points
+        self.drifter = Drifter(self.events) if options.drift else None
+        self._ageing = Ageing()
+        self._cap, self._follows_stream = options.max_points, options.drift or options.half_life is not None
 
     @property
     def options(self) -> Options:
@@ -98,7 +102,10 @@ class Model:
         gallery, codebook = decider.gallery, self.codebook
         point = gallery.view.project(vector[None])[0]
         is_known = type(label) in (str, int) and label in codebook.codes
-        gallery.add(id, vector, point, codebook.encode(label) if is_known else self.encode(label), weight)
+        code = codebook.encode(label) if is_known else self.encode(label)
+        if self._follows_stream:
+            self._make_way(decider, id, vector, code)
+        gallery.add(id, vector, point, code, weight)
         self.changed(decider, 1)
 
     def add_many(
@@ -107,6 +114,11 @@ class Model:
         """Store some examples, and fill in their codes."""
         points, distinct = decider.gallery.view.project(examples.vectors), list(dict.fromkeys(labels))
         self.check_labels(labels)
+        if self._follows_stream and group is None and self.size:  # each example is news to those before it
+            for id, vector, label, weight in zip(examples.ids.tolist(), examples.vectors, labels, examples.weights.tolist(), strict=True):
+                self.add(self.decider, id, vector, label, weight)
+            examples.codes[:] = [self.codebook.codes[label] for label in labels]
+            return
         codes = {label: self.encode(label, group) for label in distinct}
         examples.codes[:] = [codes[label] for label in labels]
         decider.gallery.add_many(examples, points)
@@ -216,6 +228,8 @@ class Model:
             "intake": self.intake.state(self.width),
             "decider": self.decider and self.decider.state(),
             "upkeep": self.upkeep.state(),
+            "drift": self.drifter and self.drifter.state(),
+            "ageing": msgspec.to_builtins(self._ageing),
         }
 
     @classmethod
@@ -227,10 +241,30 @@ class Model:
         model.codebook = Codebook(None if label is None else as_label(label) for label in labels)
         model.decider, model.next_id = decider, int(state["next_id"])
         model.upkeep = Upkeep.from_state(state["upkeep"], options)
+        model._ageing = msgspec.convert(state["ageing"], Ageing)
+        if model.drifter:
+            model.drifter.restore(state["drift"])
         model.upkeep.sample.check(model.gallery)
         if sorted(model.codebook.codes.values()) != np.flatnonzero(model.gallery.sizes).tolist():
             raise ValueError("its labels and its classes disagree")
         return model
+
+    def _make_way(self, decider: Decider, id: int, vector: np.ndarray, code: int) -> None:
+        """Delete the points that a new example displaces or outdates, but never the whole of a class."""
+        gallery, sample, ids = decider.gallery, self.upkeep.sample, []
+        if self.drifter:
+            onset, ids = self.drifter.onset, self.drifter.contradicted(decider, id, vector, code)
+            if self.drifter.onset != onset:
+                self.upkeep.expect_news()
+        if self.options.half_life:
+            ids += self._ageing.expired(gallery, sample, self.options.half_life, id)
+        if ids:
+            gone = np.unique(ids)[::-1]
+            codes = gallery.column("codes")[gallery.index.slots_of(gone)]
+            classes, newest, counts = np.unique(codes, return_index=True, return_counts=True)
+            gone = np.delete(gone, newest[counts == gallery.sizes[classes]])
+            gallery.remove_many(gone)
+            sample.discard("hosts", gone)
 
     def _points_left(self, codes: np.ndarray) -> None:
         sizes = self.gallery.sizes

@@ -30,6 +30,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     recall: float = 1.0
     auto_enroll: bool = False
     drift: bool = False
+    half_life: int | None = None
     seed: int = 0
 
     @classmethod
@@ -109,6 +110,7 @@ def _metric(name: str, value: Any) -> Any:
 
 _rate = _number(float, lambda rate: 0 < rate < 1, "a share between 0 and 1, such as 0.05")
 _distance = _number(float, lambda distance: 0 <= distance <= math.inf, "a distance of zero or more")
+_count = _number(int, lambda count: 1 <= count < 2**63, "a whole number of 1 or more")
 _CHECKS = {
     "false_reject": _rate,
     "false_accept": _rate,
@@ -117,9 +119,10 @@ _CHECKS = {
     "k": _number(int, lambda k: 1 <= k <= MAX_K, f"a whole number from 1 to {MAX_K:,}"),
     "vote": _vote,
     "metric": _metric,
-    "max_points": _number(int, lambda count: 1 <= count < 2**63, "a whole number of 1 or more"),
+    "max_points": _count,
     "recall": _number(float, lambda recall: 0 < recall <= 1, "above 0 and at most 1, such as 0.95"),
     "auto_enroll": _switch,
     "drift": _switch,
+    "half_life": _count,
     "seed": _number(int, lambda seed: 0 <= seed < 2**63, "a whole number of 0 or more"),
 }

@@ -57,7 +57,10 @@ class Recognizer:
     auto_enroll : bool
         Make a class of each group of novel points, without waiting for `name`.
     drift : bool
-        Let fresh examples displace the old ones that they contradict.
+        Let fresh examples displace the old ones that they contradict, and report drift to subscribers.
+    half_life : int
+        Halve an example's weight each time that this many more have been learned, and drop it after four
+        halvings. Each class keeps its five newest.
     encoder : str or function
         Lets every call take items in place of vectors: the name of a text embedding model, or a
         function from one item to its vector.
@@ -89,6 +92,7 @@ class Recognizer:
         recall: float = 1.0,
         auto_enroll: bool = False,
         drift: bool = False,
+        half_life: int | None = None,
         encoder: Any = None,
         seed: int = 0,
     ) -> None:

@@ -1,11 +1,12 @@
 """The even sample of a user's examples on which the model is tuned and calibrated."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from openknn import archive
-from openknn.recognition.gallery import INFERRED, TAUGHT, Examples, Gallery
+from openknn.recognition.gallery import INFERRED, LIGHTEST, TAUGHT, Examples, Gallery
 
 _GOLDEN = (5**0.5 - 1) / 2
 _FEWEST_TAUGHT = 10
@@ -63,16 +64,19 @@ class Sample:
         return probes.joined(self._stored(gallery, gallery.column("sources") == INFERRED, count, classes))
 
     def draw_taught(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
-        codes, reserve = gallery.column("codes"), self.reserve
-        is_drawn = (codes >= 0) & (gallery.column("sources") == TAUGHT)
-        if reserve is not None:
-            stood_for = gallery.index.slots_of(self._stood_for)
-            is_drawn[stood_for[stood_for >= 0]] = False
-        probes = self._stored(gallery, is_drawn, count, classes)
+        probes, reserve = self._stored(gallery, self.fresh(gallery), count, classes), self.reserve
         if reserve is None:
             return probes
         probes = probes.joined(reserve if classes is None else reserve.take(classes[reserve.examples.codes]))
         return probes.take(self._lowest(probes.examples.ids, count))
+
+    def fresh(self, gallery: Gallery) -> np.ndarray:
+        """Mark the slots of the taught examples that have come since the reserve was set aside."""
+        is_fresh = (gallery.column("codes") >= 0) & (gallery.column("sources") == TAUGHT)
+        if len(self._stood_for):
+            slots = gallery.index.slots_of(self._stood_for)
+            is_fresh[slots[slots >= 0]] = False
+        return is_fresh
 
     def set_aside(self, gallery: Gallery, count: int) -> None:
         """Make the reserve, before the gallery is pruned."""
@@ -101,6 +105,18 @@ class Sample:
             examples = reserve.examples
             codes = np.where(getattr(examples, field) == value, np.int32(code), examples.codes)
             self.reserve = reserve._replace(examples=examples._replace(codes=codes))
+
+    def reweigh(self, factors: np.ndarray) -> None:
+        """Multiply the weights of the reserve's examples, as their hosts' are, by a factor for each class."""
+        if self.reserve is not None:
+            examples, hosts = self.reserve
+            weights = np.maximum(examples.weights * factors[examples.codes], LIGHTEST, dtype=np.float32)
+            self.reserve = Probes(examples._replace(weights=weights), hosts)
+
+    def keep(self, is_kept: Callable[[Examples], np.ndarray]) -> None:
+        """Delete the reserve's examples that fail a test. New ones will take their places."""
+        if self.reserve is not None:
+            self.reserve = self.reserve.take(is_kept(self.reserve.examples))
 
     def state(self) -> archive.State | None:
         if self.reserve is None:

@@ -36,6 +36,7 @@ class _Counts(msgspec.Struct):
     classes_calibrated: int = 0
     changes_tuned: int = 0
     classes_tuned: int = 0
+    changes_at_drift: int = 0
 
 
 class Upkeep:
@@ -96,6 +97,11 @@ class Upkeep:
         self._trials = []
         return self._go_on_calibrating(decider, np.inf)
 
+    def expect_news(self) -> None:
+        """Note that the stream has changed, so that the milestones for tuning count from here."""
+        counts = self._counts
+        counts.changes_at_drift, counts.due = counts.changes, min(counts.due, counts.changes + _MILESTONES[0])
+
     def set_sample_aside(self, gallery: Gallery, budget: int) -> None:
         """Keep what later calibrations need from a gallery that is about to be pruned to `budget` points."""
         self.sample.set_aside(gallery, self._sample_size(min(max(2 * budget, _SMALLEST_SAMPLE), _SAMPLE)))
@@ -105,6 +111,9 @@ class Upkeep:
         growth = counts.changes / max(counts.changes_tuned, 1)
         has_news = n_classes >= 1.5 * counts.classes_tuned or 2 * changes >= counts.changes_tuned
         has_passed_milestone = any(counts.changes_tuned < each <= counts.changes for each in _MILESTONES)
+        since, tuned = (each - counts.changes_at_drift for each in (counts.changes, counts.changes_tuned))
+        if counts.changes_at_drift and any(tuned < each <= since for each in _MILESTONES):
+            return True
         return counts.changes < 16 or (growth >= 1.5 and (has_news or has_passed_milestone))
 
     def _go_on_calibrating(self, decider: Decider, work: float) -> Decider:
@@ -154,6 +163,9 @@ class Upkeep:
         # Under a cap the gallery stops growing, but it keeps changing.
         wait = max(len(gallery), min(counts.changes, 10_000))
         counts.due = counts.changes + (wait if len(gallery) >= _LARGE else wait // 2)
+        for milestone in _MILESTONES if counts.changes_at_drift else ():
+            if counts.changes < counts.changes_at_drift + milestone:
+                counts.due = min(counts.due, counts.changes_at_drift + milestone)
         counts.size_calibrated, counts.classes_calibrated = len(gallery), gallery.n_classes
         return Decider(gallery, decider.ballot, rule)
 

@@ -56,6 +56,8 @@ class Discoverer:
         counts.clock += 1
         if not counts.clock % _EXPIRY_STEP:
             self._expire()
+        if model.drifter:
+            model.drifter.observed(status, model.upkeep.rates.false_reject)
         if status != NOVEL:
             self._remember(id, vector, candidate)
             self._traffic[candidate] += 1

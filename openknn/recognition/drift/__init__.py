@@ -1,0 +1,1 @@
+"""Follow a stream that changes: notice it, displace what it contradicts, and let old examples fade."""
