@@ -40,7 +40,9 @@ def synthetic():
         "gradual, SEA": switching(sea(2, 3), 3_000),
         "gradual, Sine": switching(concepts(synth.Sine, 0, 1, 2), 1_000),
         "gradual, Hyperplane": synth.Hyperplane(seed=0, n_drift_features=5, mag_change=0.01),
-        "gradual, RandomRBF": synth.RandomRBFDrift(0, 0, n_classes=4, change_speed=0.001, n_drift_centroids=25),
+        "gradual, RandomRBF": synth.RandomRBFDrift(
+            0, 0, n_classes=4, change_speed=0.001, n_drift_centroids=25
+        ),
         "recurring, SEA": switching(sea(2, 3, 2, 3), 0),
         "recurring, Mixed": switching(concepts(synth.Mixed, 0, 1, 0, 1), 0),
         "recurring, Sine": switching(concepts(synth.Sine, 0, 2, 0, 2, 0, 2), 0),
@@ -54,7 +56,10 @@ def streams(folder):
     if folder:
         z = np.load(folder / "keystroke.npz")
         X, y, sessions = (np.r_[z[f"{part}_train"], z[f"{part}_test"]] for part in ("X", "y", "session"))
-        for name, order in ("by session", np.argsort(sessions, kind="stable")), ("by typist", np.lexsort((sessions, y))):
+        for name, order in (
+            ("by session", np.argsort(sessions, kind="stable")),
+            ("by typist", np.lexsort((sessions, y))),
+        ):
             yield f"keystroke, {name}", X[order], y[order].tolist()
 
 
@@ -78,7 +83,9 @@ def peer(X, y, window):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder that holds keystroke.npz")
-    print(f"{'':24}{'drift':>8}{'ageing':>8}{'neither':>8}", *(f"river {w:<5}" for w in WINDOWS), "last label")
+    print(
+        f"{'':24}{'drift':>8}{'ageing':>8}{'neither':>8}", *(f"river {w:<5}" for w in WINDOWS), "last label"
+    )
     for name, X, y in streams(parser.parse_args().data):
         figures = [ours(X, y, drift=True), ours(X, y, drift=True, half_life=CAP // 2), ours(X, y)]
         figures += [peer(X, y, window) for window in WINDOWS]

@@ -17,6 +17,7 @@ from openknn.search.index import Index
 TAUGHT, INFERRED, MERGED = range(3)
 LIGHTEST = 1e-12  # no weight fades to less
 _NO_CLASS = -1
+_STRICTER = 4  # a verdict hangs on all its neighbours, so the index may miss fewer than `recall` allows
 
 
 def denial(code: Any) -> Any:
@@ -91,15 +92,17 @@ class Gallery:
     Slots change at any removal.
     """
 
-    def __init__(self, view: View, examples: Examples, recall: float = 1.0) -> None:
-        self.view = view
+    def __init__(
+        self, view: View, examples: Examples, recall: float = 1.0, layout: archive.State | None = None
+    ) -> None:
+        self.view, self.recall = view, recall
         self.width, self.dtype = examples.vectors.shape[1], examples.vectors.dtype
         columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in _COLUMNS.items()}
         columns["vectors"] = (self.dtype, (self.width,))
-        self.index = Index(view.out_width, view.distance, recall, columns=columns)
+        self.index = Index(view.out_width, view.distance, 1 - (1 - recall) / _STRICTER, columns=columns)
         self.sums, self.masses, self.sizes = np.zeros((0, view.out_width)), np.zeros(0), np.zeros(0, np.int64)
         self._arrays: Arrays | None = None
-        self.add_many(examples, view.project(examples.vectors))
+        self.add_many(examples, view.project(examples.vectors), layout)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -114,7 +117,7 @@ class Gallery:
 
     def under(self, view: View) -> "Gallery":
         """The same examples, in the same slots, seen through another view."""
-        return Gallery(view, self.examples(slice(None)), self.index.recall)
+        return Gallery(view, self.examples(slice(None)), self.recall)
 
     def slots_of_class(self, code: int) -> np.ndarray:
         return np.flatnonzero(self.column("codes") == code)
@@ -153,10 +156,10 @@ class Gallery:
             index.columns["sources"][slot] = source
         _assign_directly()(self.arrays, slot, code, weight)
 
-    def add_many(self, examples: Examples, points: np.ndarray) -> None:
+    def add_many(self, examples: Examples, points: np.ndarray, layout: archive.State | None = None) -> None:
         self._make_room(int(np.maximum(examples.codes, denial(examples.codes)).max(initial=0)))
         self._arrays, start = None, len(self)
-        self.index.add_many(points, examples.ids)
+        self.index.extend(points, examples.ids, layout)
         for name, column in self.index.columns.items():
             column[start : len(self)] = getattr(examples, name)
         _count_range(self.arrays, start, len(self))
@@ -185,11 +188,15 @@ class Gallery:
     def state(self) -> archive.State:
         # The sums could be made again, but not to the last bit, and a restored model must answer the same.
         totals = {"sums": self.sums.copy(), "masses": self.masses.copy()}
-        return {"examples": self.examples(np.arange(len(self)))._asdict(), **totals}
+        return {
+            "examples": self.examples(np.arange(len(self)))._asdict(),
+            "layout": self.index.layout_state(),
+            **totals,
+        }
 
     @classmethod
     def from_state(cls, state: archive.State, view: View, n_codes: int, recall: float) -> "Gallery":
-        gallery = cls(view, Examples.from_state(state["examples"], n_codes), recall)
+        gallery = cls(view, Examples.from_state(state["examples"], n_codes), recall, state["layout"])
         rows, codes = len(state["masses"]), gallery.column("codes")
         if np.maximum(codes, denial(codes)).max(initial=0) >= rows:
             raise ValueError("a class has no totals")

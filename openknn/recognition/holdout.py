@@ -13,6 +13,7 @@ from openknn.recognition.verdict import NONE, NOVEL, SUMMARY
 from openknn.recognition.vote import Ballot
 
 _JUMP = 2.5  # near-copies are at least this many times nearer than the rest of their class
+_LONGEST_BURST = 64  # a prototype of more examples than this is a part of its class
 _SCOUTS, _SCOUT_DEPTH = 12, 256
 
 
@@ -37,7 +38,7 @@ def without_themselves(gallery: Gallery, probes: Probes, depth: int, bursts: Bur
     """Each example's neighbours, apart from itself and its near-copies."""
     examples = probes.examples
     points = gallery.view.project(examples.vectors)
-    slots, distances = gallery.index.nearest_many(points, depth + 1 + bursts.length)
+    slots, distances = gallery.index.nearest_many(points, depth + 1 + bursts.length, exact=True)
     remains = np.empty(slots.shape, np.float32)
     own = examples.ids, examples.codes, examples.weights, probes.hosts
     _leave_out(gallery.arrays, *own, bursts.window, slots, distances, remains)
@@ -69,7 +70,8 @@ def find_bursts(gallery: Gallery, probes: Probes) -> Bursts:
         return Bursts(0, len(gallery) if len(gallery) < 2 * _SCOUTS else 0)
     _, slots, _, remains = without_themselves(gallery, scouts, _SCOUT_DEPTH, Bursts())
     gaps = np.abs(gallery.arrays.ids[slots] - scouts.examples.ids[:, None])
-    kin = (gallery.arrays.codes[slots] == scouts.examples.codes[:, None]) & (gaps > 0) & (slots != NONE)
+    is_other = (gallery.arrays.ids[slots] != scouts.hosts[:, None]) & (slots != NONE)
+    kin = (gallery.arrays.codes[slots] == scouts.examples.codes[:, None]) & is_other
     rows = np.arange(_SCOUTS)
     nearest, farthest = (
         np.sort(gaps[rows, column] * kin.any(axis=1))[_SCOUTS // 2]
@@ -108,22 +110,28 @@ def _leave_out(
 ) -> None:
     for i in range(len(ids)):
         n_kin, last_kin, last_copy, only_kin = 0, NONE, NONE, True
+        last_distance, may_be_copies = 0.0, True
         for j in range(slots.shape[1]):
             slot, remains[i, j] = slots[i, j], 1
             if slot == NONE or gallery.codes[slot] != codes[i]:
                 only_kin = False
-            elif gallery.ids[slot] == hosts[i]:
+                continue
+            is_host = gallery.ids[slot] == hosts[i]
+            if is_host:
                 rest = 1 - weights[i] / gallery.weights[slot]
                 remains[i, j] = rest if rest > 1e-3 else 0
-            else:
-                if abs(gallery.ids[slot] - ids[i]) <= window:
-                    remains[i, j] = 0
-                # A jump among a class's few clusters is no burst, unless they are each other's neighbours.
-                fewest_bursts = 2 if only_kin else 4
-                is_jump = n_kin > 0 and distances[i, j] > _JUMP * distances[i, last_kin]
-                if is_jump and fewest_bursts * (n_kin + 1) <= gallery.sizes[codes[i]]:
-                    last_copy = last_kin
-                n_kin, last_kin = n_kin + 1, j
+                if rest <= 1e-3:
+                    continue
+                may_be_copies = gallery.weights[slot] <= _LONGEST_BURST * weights[i]
+            distance = distances[i, j] / remains[i, j]
+            if abs(gallery.ids[slot] - ids[i]) <= window and (not is_host or (window > 0 and may_be_copies)):
+                remains[i, j] = 0
+            # A jump among a class's few clusters is no burst, unless they are each other's neighbours.
+            fewest_bursts = 2 if only_kin else 4
+            is_jump = n_kin > 0 and distance > _JUMP * last_distance and may_be_copies
+            if is_jump and fewest_bursts * (n_kin + 1) <= gallery.sizes[codes[i]]:
+                last_copy = last_kin
+            n_kin, last_kin, last_distance = n_kin + 1, j, max(distance, last_distance)
         for j in range(last_copy + 1):
             if gallery.codes[slots[i, j]] == codes[i]:
                 remains[i, j] = 0

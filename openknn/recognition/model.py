@@ -115,7 +115,9 @@ class Model:
         points, distinct = decider.gallery.view.project(examples.vectors), list(dict.fromkeys(labels))
         self.check_labels(labels)
         if self._follows_stream and group is None and self.size:  # each example is news to those before it
-            for id, vector, label, weight in zip(examples.ids.tolist(), examples.vectors, labels, examples.weights.tolist(), strict=True):
+            for id, vector, label, weight in zip(
+                examples.ids.tolist(), examples.vectors, labels, examples.weights.tolist(), strict=True
+            ):
                 self.add(self.decider, id, vector, label, weight)
             examples.codes[:] = [self.codebook.codes[label] for label in labels]
             return
@@ -183,16 +185,17 @@ class Model:
             for slot in gallery.slots_of_class(before).tolist():
                 gallery.recode(slot, after)
         self.upkeep.sample.recode("codes", code, target)
+        if code in self.upkeep.tuned_on:
+            self.upkeep.tuned_on.add(target)
         self.codebook, self.decider = others, self.upkeep.calibrate(self.decider)
 
     def drop_classes(self, codes: list[int]) -> None:
         gallery = self.gallery
         marks = gallery.column("codes")
         gallery.remove_many(gallery.column("ids")[np.isin(np.maximum(marks, denial(marks)), codes)])
-        self.upkeep.sample.discard("codes", codes)
         for code in codes:
             self.codebook = self.codebook.replaced(code, None)
-        self.decider = self.upkeep.tune(self.decider)[0]  # the view and the rule were measured on them too
+        self.decider = self.upkeep.without(self.decider, codes)
 
     def set_metric(self, metric: Any) -> None:
         options = Options.checked(**msgspec.structs.asdict(self.options) | {"metric": metric})

@@ -45,6 +45,7 @@ class Tuning(msgspec.Struct, frozen=True):
 class Choice(NamedTuple):
     view: View
     ballot: Ballot
+    codes: np.ndarray  # of the classes that the choice was measured on
     spent: np.ndarray  # ids of examples that the view was fitted to so closely that they cannot calibrate it
     report: Tuning
 
@@ -157,7 +158,7 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     features = Features(examples) if options.fixed_metric is None else None
     view, ballot = features.usual_view() if features else usual_view(examples, options), usual_ballot(options)
     rivals, spent = list(_rival_ballots(options, thorough)), np.empty(0, np.int64)
-    untried = Choice(view, ballot, spent, Tuning(Setting(view.name, VOTES[ballot.vote], ballot.k), [], []))
+    untried = Choice(view, ballot, np.unique(examples.codes), spent, Tuning(Setting(view.name, VOTES[ballot.vote], ballot.k), [], []))
     if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (features or rivals or thorough):
         return untried
     validation = _Validation(
@@ -174,7 +175,7 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
         spent = _try_fitted_views(validation)
     for rival in rivals:
         validation.try_ballot(rival)
-    return Choice(validation.best.view, validation.best.ballot, spent, validation.report())
+    return Choice(validation.best.view, validation.best.ballot, untried.codes, spent, validation.report())
 
 
 def _rows_with_kin(examples: Examples) -> np.ndarray:

@@ -18,7 +18,7 @@ from openknn.recognition.weighting import SUPPORT_ALONE, USUAL_NOVELTY
 # A validation uses at most 2,000 points, so beyond that only new classes or a large batch could sway it.
 _MILESTONES = (200, 2_000)
 _SMALLEST_SAMPLE, _SAMPLE, _LARGEST_SAMPLE = 200, 1_000, 20_000
-_LARGE = 2_000  # from this size on, a gallery can double before its rates move by half a point
+_LARGE = 500  # from this size on, a gallery can double before its rates move by half a point
 _HIDDEN_SHARE = 0.5  # of the sample is also heard as strangers, unless the user set their rate
 
 # What one call may spend, for each `_ROWS_A_CALL` rows that it brought: some tens of milliseconds each.
@@ -50,6 +50,7 @@ class Upkeep:
         self.options, self.sample, self.rates = options, Sample(options.seed), Rates()
         self._counts = _Counts()
         self._spent = np.empty(0, np.int64)
+        self.tuned_on: set[int] = set()  # the codes of the classes that shaped the view
         self._trials: list[Trial] = []  # of the calibration under way
         self._bursts = holdout.Bursts()
 
@@ -89,6 +90,7 @@ class Upkeep:
         choice = tuning.choose(gallery, self.sample, self.options, thorough)
         if choice is None:
             return self.calibrate(decider), None
+        self.tuned_on = set(choice.codes.tolist())
         self._spent, gallery = choice.spent, gallery.under(choice.view)
         return self.calibrate(Decider(gallery, choice.ballot, decider.rule)), choice.report
 
@@ -96,6 +98,13 @@ class Upkeep:
         """Calibrate from the start, and to the end."""
         self._trials = []
         return self._go_on_calibrating(decider, np.inf)
+
+    def without(self, decider: Decider, codes: list[int]) -> Decider:
+        """Measure again all that was measured on some classes, which have just left the gallery."""
+        self.sample.discard("codes", codes)
+        if self.tuned_on.intersection(codes) or len(decider.gallery) < _MILESTONES[-1]:
+            return self.tune(decider)[0]
+        return self.calibrate(decider)
 
     def expect_news(self) -> None:
         """Note that the stream has changed, so that the milestones for tuning count from here."""
@@ -174,6 +183,7 @@ class Upkeep:
             "counts": msgspec.to_builtins(self._counts),
             "rates": msgspec.to_builtins(self.rates),
             "sample": self.sample.state(),
+            "tuned_on": sorted(self.tuned_on),
             "spent": self._spent,
             "trials": [trial._asdict() for trial in self._trials],
             "bursts": list(self._bursts),
@@ -187,6 +197,7 @@ class Upkeep:
             msgspec.convert(state["rates"], Rates),
         )
         upkeep.sample.restore(state["sample"])
+        upkeep.tuned_on = msgspec.convert(state["tuned_on"], set[int])
         upkeep._spent = archive.checked(state["spent"], "i8", None)
         upkeep._bursts = holdout.Bursts(*(max(int(value), 0) for value in state["bursts"]))
         for trial in state["trials"]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from openknn.recognition.decider import Decider
+from openknn.recognition.discovery.held import Held
 from openknn.recognition.gallery import Gallery
 from openknn.recognition.sample import Sample
 from openknn.recognition.verdict import NONE
@@ -20,7 +21,9 @@ _SURPRISE = 7.0  # minus the log of a chance
 _NEAR = 8  # held points, around each member, among which the known classes' share is estimated
 _MOST_EXPLAINED, _DOUBT = 0.9, 1.6  # that share's limit, and its error for one member
 _SPAN_SAMPLE, _FEWEST_PAIRS, _SPAN_QUANTILE = 512, 4, 0.75
-_WIDEST, _WELL_CLEAR, _DENSE = 1.5, 0.75, 0.25
+_WIDEST, _WIDEST_ISLAND, _DENSE = 1.25, 4.0, 0.25  # in spans
+_WELL_CLEAR, _CLOSED = 0.9, 0.95
+_PAIRS = 16  # are enough to measure a cluster's width
 
 
 def class_span(gallery: Gallery, sample: Sample) -> float:
@@ -51,16 +54,40 @@ def paired_distances(first: np.ndarray, second: np.ndarray, distance: str) -> np
     return sums / np.maximum(np.maximum(first, second).sum(axis=1), 1) if distance == "jaccard" else sums
 
 
-def is_compact(
-    points: np.ndarray, clearances: np.ndarray, gaps: np.ndarray, span: float, distance: str
-) -> bool:
-    """Whether a cluster is about as small as a class, small for its distance from them, or densely packed.
+def are_compact(
+    held: Held, positions: np.ndarray, clusters: np.ndarray, asked: np.ndarray, span: float
+) -> np.ndarray:
+    """For each cluster that is `asked` about, whether it is more than strays that happen to form a chain.
 
-    Strays that happen to form a chain are none of these. `gaps` holds each point's middling link.
+    It is if it is about as wide as a class, or densely packed, or somewhat wider but far from the known
+    classes and closed in on itself.
     """
-    half = len(points) // 2
-    width = paired_distances(points[:half], points[-half:], distance).mean()
-    return bool(width <= max(_WIDEST * span, _WELL_CLEAR * clearances.mean()) or gaps.mean() <= _DENSE * span)
+    if span == math.inf or not asked.any():
+        return asked
+    rows = np.argsort(clusters, kind="stable")
+    sizes = np.bincount(clusters)
+    turns = np.arange(len(rows)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    own = clusters[rows]
+    firsts = np.flatnonzero(asked[own] & (turns < np.minimum(sizes[own] // 2, _PAIRS)))
+    own, members, partners = (
+        own[firsts],
+        positions[rows[firsts]],
+        positions[rows[firsts + sizes[own[firsts]] // 2]],
+    )
+    by_position = np.full(len(held.marks), NONE)
+    by_position[positions] = clusters
+    links = held.links[members, :_NEAR]
+    width, clearance, gap, closure = (
+        np.bincount(own, values, len(sizes)) / np.maximum(np.bincount(own, minlength=len(sizes)), 1)
+        for values in (
+            paired_distances(held.points(members), held.points(partners), held.distance),
+            held.marks["clearance"][members],
+            links["distance"][:, -1],
+            np.mean(by_position[links["serial"] % len(by_position)] == own[:, None], axis=1),
+        )
+    )
+    is_island = (width <= np.minimum(_WIDEST_ISLAND * span, _WELL_CLEAR * clearance)) & (closure >= _CLOSED)
+    return asked & ((width <= _WIDEST * span) | (gap <= _DENSE * span) | is_island)
 
 
 def stand_out(decider: Decider, traffic: np.ndarray, marks: np.ndarray, clusters: np.ndarray) -> np.ndarray:

@@ -96,6 +96,15 @@ class Discoverer:
         groups = self._described(ids[ids != NONE].tolist())
         return sorted(groups, key=lambda group: (group.fringe_of is not None, -group.size, group.id))
 
+    def nearest_group(self, vector: np.ndarray) -> int:
+        """The group that is nearer to a vector than any class is, or NONE. Changes nothing."""
+        gallery = self._model.gallery
+        if self._held.view is not gallery.view or not len(self._held):
+            return NONE
+        points = gallery.view.project(vector[None])
+        group, distance = self._held.nearest_group(points)
+        return NONE if len(gallery) and gallery.index.nearest_many(points, 1)[1][0, 0] <= distance else group
+
     def name(self, group: Any, label: Any) -> int:
         """Store a group's points under their ids, as self-labelled. Return their number."""
         members, label, held = self._members(group), as_label(label), self._held

@@ -26,7 +26,8 @@ MARK = np.dtype(
 )
 LINK = np.dtype([("serial", "i8"), ("distance", "f4")], align=True)
 
-_WELL_CLEAR = 0.6  # of its clearance: so short a link needs no other scale to go by
+_WELL_CLEAR, _LONGEST = 0.75, 3.0  # a link within this share of its clearance may be this many spans long
+_JUMP, _JUMP_RANK = 1.6, 3  # with no span to go by, links end where they grow by this much at once
 _STRAY = 1.5  # times a point's longest link; whatever lies farther from it is none of its kind
 _ONE_WAY = 0.3  # the weight of a link that is not returned
 _CORE_LINKS = 3  # returned links that make a point more than a passer-by
@@ -51,7 +52,8 @@ def _weight(marks: np.ndarray, links: np.ndarray, own: int, rank: int, span: flo
     """A link counts if it is shorter than the way to the known classes, and than a class's `span`."""
     link, clearance = links[own, rank], marks[own].clearance
     other = _position(marks, link.serial)
-    if other == NONE or link.distance > min(clearance, max(span, _WELL_CLEAR * clearance)):
+    longest = min(clearance, max(span, min(_WELL_CLEAR * clearance, _LONGEST * span)))
+    if other == NONE or link.distance > longest:
         return 0.0
     return 0.0 if link.distance > _STRAY * links[other, N_LINKS - 1].distance else 1 / (1 + rank / 4)
 
@@ -130,10 +132,14 @@ def _fill_edges(
     """`targets` and `weights` are room for each point's own links; as floats, they compare in one step."""
     starts = graph.starts
     for i in range(len(positions)):
+        own, has_jumped = links[positions[i]], False
         for rank in range(N_LINKS):
-            weights[i, rank], targets[i, rank] = _weight(marks, links, positions[i], rank, span), NONE
+            if span == np.inf and rank >= _JUMP_RANK:
+                has_jumped |= own[rank].distance > _JUMP * own[rank - 1].distance
+            weight = 0.0 if has_jumped else _weight(marks, links, positions[i], rank, span)
+            weights[i, rank], targets[i, rank] = weight, NONE
             if weights[i, rank]:
-                j = rows[_position(marks, links[positions[i], rank].serial)]
+                j = rows[_position(marks, own[rank].serial)]
                 targets[i, rank] = j
                 starts[i + 2] += 1
                 starts[j + 2] += 1

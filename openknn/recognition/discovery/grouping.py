@@ -12,12 +12,13 @@ from openknn.recognition.verdict import NONE
 
 # With no class to go by, only the graph keeps two kinds apart, so it takes more to join clusters.
 _BOND, _BLIND_BOND = 0.06, 0.25
+_BOND_SLOPE = 0.003  # times the cube of the dimension, where that is less
+_RECENT = 256
 _FEWEST_CORES, _FEWEST_FRINGE_CORES = 5, 12
 _FEWEST_TO_LAST = 3
-_APPRAISED = 32  # points of a cluster are enough to measure its width
 
 _RIPE_CORES = 15
-_BLIND_RIPE_CORES, _BLIND_LONE_CORES, _BLIND_WAIT = 30, 200, 1_024
+_BLIND_RIPE_CORES, _BLIND_START, _BLIND_WAIT = 30, 200, 1_024
 _ISOLATED = 0.01  # of a cluster's edges leave it
 
 
@@ -35,24 +36,33 @@ def regroup(held: Held, decider: Decider, traffic: np.ndarray, span: float, next
     """
     positions = held.positions()
     edges, is_core = graph.edges(held.marks, held.links, positions, span)
-    clusters, leaks = cluster(edges, _BLIND_BOND if span == np.inf else _BOND)
+    clusters, leaks = cluster(edges, _bond(held.links["distance"][positions[-_RECENT:]], span))
     marks, sizes, cores = held.marks[positions], np.bincount(clusters), np.bincount(clusters, is_core)
     groups = _inherited(clusters, marks["group"], sizes)
     stands_out = appraisal.stand_out(decider, traffic, marks, clusters)
     qualifies = (groups == NONE) & (cores >= np.where(stands_out, _FEWEST_CORES, _FEWEST_FRINGE_CORES))
-    found: list[tuple[int, int]] = []
-    for each in np.flatnonzero(qualifies).tolist():
-        if _is_compact(held, positions[clusters == each], span, decider.gallery.view.distance):
-            groups[each] = next_group + len(found)
-            found.append((int(groups[each]), int(sizes[each])))
+    is_compact = appraisal.are_compact(held, positions, clusters, qualifies | (groups != NONE), span)
+    groups[~is_compact] = NONE
+    founders = np.flatnonzero(qualifies & is_compact)
+    groups[founders] = next_group + np.arange(len(founders))
+    found = list(zip(groups[founders].tolist(), sizes[founders].tolist(), strict=True))
     held.marks["group"][positions] = groups[clusters]
 
     is_ripe = (groups != NONE) & stands_out & (cores >= _RIPE_CORES)
     if span == np.inf and held.arrivals < _BLIND_WAIT:  # so few points of many kinds look like one cloud
-        is_alone = np.count_nonzero(groups != NONE) == 1 and not len(decider.gallery)
-        is_ripe &= leaks[: len(sizes)] <= _ISOLATED
-        is_ripe &= cores >= (_BLIND_LONE_CORES if is_alone else _BLIND_RIPE_CORES)
+        is_ripe &= (leaks[: len(sizes)] <= _ISOLATED) & (cores >= _BLIND_RIPE_CORES)
+        is_ripe &= held.arrivals >= _BLIND_START
     return Grouping(found, sorted(groups[is_ripe].tolist()))
+
+
+def _bond(distances: np.ndarray, span: float) -> float:
+    """What it takes to join two clusters. The fewer its dimensions, the fewer links cross a cut through a cloud.
+
+    The dimension is Levina and Bickel's estimate, from how the links' lengths grow with their rank.
+    """
+    usable = distances[(distances[:, 0] > 0) & (distances[:, -1] < np.inf)]
+    growth = np.log(usable[:, -1:] / usable[:, :-1]).sum() / max(usable[:, :-1].size, 1)
+    return min(_BOND_SLOPE / max(float(growth), 1e-3) ** 3, _BLIND_BOND if span == np.inf else _BOND)
 
 
 def _inherited(clusters: np.ndarray, before: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -66,9 +76,3 @@ def _inherited(clusters: np.ndarray, before: np.ndarray, sizes: np.ndarray) -> n
             groups[each] = group
         taken.add(group)  # a splinter does not keep alive a group that has mostly gone into another
     return groups
-
-
-def _is_compact(held: Held, members: np.ndarray, span: float, distance: str) -> bool:
-    some = members[:: -(-len(members) // _APPRAISED)]
-    gaps = held.links["distance"][some, graph.N_LINKS // 2]
-    return appraisal.is_compact(held.points(some), held.marks["clearance"][some], gaps, span, distance)

@@ -36,6 +36,10 @@ class Held:
     def __len__(self) -> int:
         return int(np.count_nonzero(self._serials != NONE))
 
+    @property
+    def distance(self) -> str:
+        return self._index.distance
+
     def positions(self) -> np.ndarray:
         """Those in use, oldest first."""
         ring = np.arange(self.arrivals - min(self.arrivals, CAPACITY), self.arrivals) % CAPACITY
@@ -43,6 +47,13 @@ class Held:
 
     def points(self, positions: np.ndarray) -> np.ndarray:
         return self._index.points[self._index.slots_of(LAST_SERIAL - self._serials[positions])]
+
+    def nearest_group(self, points: np.ndarray) -> tuple[int, float]:
+        """For one point in a row, the nearest group among its links, and how far it is."""
+        found, distances = self._index.nearest_many(points, N_LINKS, as_ids=True)
+        groups = self.marks["group"][(LAST_SERIAL - found[0]) % CAPACITY]
+        grouped = np.flatnonzero((groups != NONE) & (found[0] >= 0))
+        return (int(groups[grouped[0]]), distances[0, grouped[0]]) if len(grouped) else (NONE, np.inf)
 
     def add(self, vector: np.ndarray, mark: tuple, span: float) -> tuple[int, int]:
         """Hold a vector, whose `mark` lacks the serial. Return its position, and `attach`'s count."""

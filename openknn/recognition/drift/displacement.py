@@ -59,8 +59,7 @@ class Drifter:
         if verdict["status"] == OOD or (verdict["status"] != KNOWN and verdict["p_value"] < _USUAL):
             return []
         suspect_before = memory.onset if self._errors.is_alarmed else 0
-        trusted_from = suspect_before if verdict["candidate"] != code else 0
-        kin = (distance for other, distance, own, _ in neighbours if own == code and other >= trusted_from)
+        kin = (distance for _, distance, own, _ in neighbours if own == code)
         reach, displaced = next(kin, np.inf), []
         for neighbour, distance, own, _ in neighbours:
             if distance > reach:
