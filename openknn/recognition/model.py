@@ -128,10 +128,15 @@ class Model:
 
     def changed(self, decider: Decider, count: int) -> None:
         """Do the upkeep that is due now that `count` points have come, gone or changed class."""
-        self.decider = decider
-        self.decider = decider = self.upkeep.after(decider, count, len(self.codebook.codes))
+        self.decider, upkeep, n_classes = decider, self.upkeep, len(self.codebook.codes)
         if self._cap and len(decider.gallery) > self._cap and self.size > self._cap:
-            self.decider = thin(decider, self.upkeep, self._cap)
+            if count > upkeep.changes:  # most of the data is new, so choose the view before merging in it
+                self.decider = upkeep.after(decider, count, n_classes)
+                thin(self.decider.gallery, upkeep, self._cap)
+                self.decider = upkeep.calibrate(self.decider)
+                return
+            thin(decider.gallery, upkeep, self._cap)
+        self.decider = upkeep.after(decider, count, n_classes)
 
     def find(self, id: Any) -> int:
         """The slot of a point that can be taken out or relabelled."""

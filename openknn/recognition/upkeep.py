@@ -72,7 +72,7 @@ class Upkeep:
             counts.changes < counts.due
             and 0.7 * was < size < (2 if was >= _LARGE else 1.5 if was > 64 else 1.2) * was
             and 0.8 * counts.classes_calibrated < n_classes < 1.25 * counts.classes_calibrated
-            and 10 * changes < max(size, 11)
+            and (changes == 1 or 10 * changes < counts.changes)
         ):
             return decider
         calls = -(-changes // _ROWS_A_CALL)
@@ -172,9 +172,9 @@ class Upkeep:
         # Under a cap the gallery stops growing, but it keeps changing.
         wait = max(len(gallery), min(counts.changes, 10_000))
         counts.due = counts.changes + (wait if len(gallery) >= _LARGE else wait // 2)
-        for milestone in _MILESTONES if counts.changes_at_drift else ():
-            if counts.changes < counts.changes_at_drift + milestone:
-                counts.due = min(counts.due, counts.changes_at_drift + milestone)
+        if counts.changes_at_drift:  # the gallery is young again, and changes as fast as a young one
+            age = max(counts.changes - counts.changes_at_drift, _MILESTONES[0])
+            counts.due = min(counts.due, counts.changes + age)
         counts.size_calibrated, counts.classes_calibrated = len(gallery), gallery.n_classes
         return Decider(gallery, decider.ballot, rule)
 
@@ -186,7 +186,7 @@ class Upkeep:
             "tuned_on": sorted(self.tuned_on),
             "spent": self._spent,
             "trials": [trial._asdict() for trial in self._trials],
-            "bursts": list(self._bursts),
+            "bursts": list(map(int, self._bursts)),
         }
 
     @classmethod

@@ -93,8 +93,8 @@ def are_compact(
 def stand_out(decider: Decider, traffic: np.ndarray, marks: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """For each cluster, whether chance alone is unlikely to have made it of false rejections.
 
-    That holds if it lies far past the threshold, if it is most of its nearest classes' `traffic`, or if so many
-    of their points could not have come to one place where none of their examples did.
+    That holds if it lies far past the threshold, if it is most of its nearest classes' `traffic`, or if
+    so many of their points could not have come to one place where none of their examples did.
     """
     rule, gallery, sizes = decider.rule, decider.gallery, np.maximum(np.bincount(clusters), 1)
     known = rule.known_novelties[np.isfinite(rule.known_novelties)]

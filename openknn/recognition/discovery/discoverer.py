@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections import OrderedDict, defaultdict
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -28,6 +28,9 @@ _AUTO_BATCH = 512
 # Held points are clustered again when their number has changed by a share. One that may found a group
 # counts for several, so that new groups show soon.
 _REGROUP_SHARE, _FOUNDER_LINKS, _FOUNDER_WORTH = 1 / 4, 4, 4
+
+
+_Code = Annotated[int, msgspec.Meta(ge=NONE, lt=2**24)]
 
 
 class _Counts(msgspec.Struct):
@@ -164,7 +167,7 @@ class Discoverer:
         discoverer, gallery, recent = cls(model), model.decider.gallery, state["recent"]
         discoverer._counts = msgspec.convert(state["counts"], _Counts)
         discoverer._held.restore(state["held"], gallery.view)
-        discoverer._traffic.update(msgspec.convert(state["traffic"], list[tuple[int, int]]))
+        discoverer._traffic.update(msgspec.convert(state["traffic"], list[tuple[_Code, int]]))
         ids, codes = (archive.checked(recent[name], "i8", None).tolist() for name in ("ids", "codes"))
         vectors = as_matrix(archive.checked(recent["vectors"], gallery.dtype, None, None), gallery.width)
         for id, vector, code in zip(ids, vectors, codes, strict=True):
@@ -193,7 +196,7 @@ class Discoverer:
         self._traffic = defaultdict(int, {code: count // 2 for code, count in self._traffic.items()})
 
     def _traffic_by_code(self) -> np.ndarray:
-        """How many observations since the oldest held one were nearest to each class. The last is for NONE."""
+        """How many observations since the oldest held one were nearest to each class, and last to none."""
         held, length = self._held, max(len(self._model.gallery.sizes), *self._traffic, 0) + 2
         marks, others = held.marks[held.positions()], np.zeros(length)
         if not len(marks):

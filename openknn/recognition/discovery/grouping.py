@@ -56,7 +56,7 @@ def regroup(held: Held, decider: Decider, traffic: np.ndarray, span: float, next
 
 
 def _bond(distances: np.ndarray, span: float) -> float:
-    """What it takes to join two clusters. The fewer its dimensions, the fewer links cross a cut through a cloud.
+    """What it takes to join two clusters. In few dimensions, few links cross even the middle of a cloud.
 
     The dimension is Levina and Bickel's estimate, from how the links' lengths grow with their rank.
     """

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from openknn.recognition.decider import Decider
 from openknn.recognition.gallery import Gallery
 from openknn.recognition.pruning.merging import cuts_down_to
 from openknn.recognition.sample import Sample
@@ -14,14 +13,12 @@ _LOAD, _DRIFT_LOAD = 16.0, 0.5  # the most examples that a class's points stand 
 _FADED = 1 / 16
 
 
-def thin(decider: Decider, upkeep: Upkeep, cap: int) -> Decider:
-    """Merge a gallery that has outgrown its cap, and return the decider to use."""
-    gallery, before = decider.gallery, len(decider.gallery)
+def thin(gallery: Gallery, upkeep: Upkeep, cap: int) -> None:
+    """Merge a gallery that has outgrown its cap."""
     _fade(gallery, upkeep.sample, _DRIFT_LOAD if upkeep.options.drift else _LOAD)
     upkeep.set_sample_aside(gallery, cap)
     for cut in cuts_down_to(gallery, upkeep.sample, cap - int(_SLACK * cap), _BLOCK):
         cut.apply(gallery, upkeep.sample)
-    return upkeep.calibrate(decider) if len(gallery) < (1 - 2 * _SLACK) * before else decider
 
 
 def _fade(gallery: Gallery, sample: Sample, load: float) -> None:

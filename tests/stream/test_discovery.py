@@ -1,0 +1,179 @@
+import numpy as np
+import pytest
+
+from openknn import Recognizer
+from openknn.errors import InputError, NotFoundError
+from openknn.recognition.discovery import discoverer
+from openknn.recognition.discovery.held import CAPACITY
+from openknn.recognition.events import ClassAdded, GroupFound
+from tests.stream.scenes import CENTRES, WIDTH, cloud, holds_any, mixture, saved, share_named, taught
+
+
+def test_recurring_novelties_form_groups_that_can_be_named(rng):
+    model, events = taught(rng), []
+    model.subscribe(events.append)
+    X, y = mixture(rng, range(5), 500)
+    verdicts = model.observe_many(X)
+    rows = {id: row for row, id in enumerate(verdicts.id)}
+    first, second = model.groups()
+    for group in first, second:
+        members = [rows[id] for id in group.members]
+        assert len(set(y[members])) == 1
+        assert group.size == len(members) > 0.9 * np.sum(y == y[members[0]])
+        assert group.vectors == X[[rows[id] for id in group.exemplars]].tolist()
+        assert (group.fringe_of, verdicts[members[-1]].group) == (None, group.id)
+    assert {event.group for event in events if isinstance(event, GroupFound)} >= {first.id, second.id}
+
+    assert model.name(first.id, "new") == model.classes["new"] == first.size
+    assert events[-1] == ClassAdded("new", first.id)
+    assert model.groups() == [second]
+    assert share_named(model, cloud(rng, y[rows[first.members[0]]], 100), "new") > 0.9
+
+
+def test_five_sightings_make_a_group_whose_id_lasts(rng):
+    model = taught(rng)
+    model.observe_many(cloud(rng, 4, 5, spread=0.5))
+    (group,) = model.groups()
+    model.observe_many(mixture(rng, [0, 1, 4, 5], 1_000)[0])
+    assert any(later.id == group.id and later.members[:5] == group.members for later in model.groups())
+
+
+def test_naming_can_be_undone_except_for_points_that_a_user_confirmed(rng):
+    model = taught(rng)
+    before = model.classes
+    model.observe_many(cloud(rng, 4, 40))
+    (group,) = model.groups()
+    model.name(group.id, 0)
+    model.relabel(group.members[0], 0)
+    assert model.retract(1) == 0
+    assert model.retract(0) == group.size - 1
+    assert model.classes == before | {0: before[0] + 1}
+
+
+def test_self_labelled_points_do_not_calibrate(rng):
+    model = taught(rng, 99)
+    model.observe_many(cloud(rng, 4, 400))
+    model.name(model.groups()[0].id, "new")
+    assert model.recognize(100 * CENTRES[6]).p_value >= 1 / 100
+
+
+def test_ood_points_and_strays_found_no_group(rng):
+    model = taught(rng)
+    assert set(model.observe_many(cloud(rng, 4, 100) - 1_000).status) == {"ood"}
+    assert np.mean(model.observe_many(rng.uniform(-6, 12, (400, WIDTH))).status == "novel") > 0.3
+    assert model.groups() == []
+
+
+def test_a_fringe_says_so_and_is_never_enrolled(rng):
+    model = taught(rng, false_reject=0.2, auto_enroll=True)
+    model.observe_many(mixture(rng, range(3), 10_000)[0])
+    assert len(model.classes) == 3
+    assert {group.fringe_of for group in model.groups()} == {0, 1, 2}
+
+
+def test_an_empty_model_finds_its_own_classes(rng):
+    model = Recognizer(auto_enroll=True)
+    model.observe_many(mixture(rng, range(5), 1_000)[0])
+    X, y = mixture(rng, range(5), 500)
+    verdicts = model.recognize_many(X)
+    assert len(model.classes) == len(set(zip(y, verdicts.candidate, strict=True))) == 5
+    assert np.mean(verdicts.status == "known") > 0.9
+    assert not verdicts.calibrated.any()
+    model.rename(verdicts[0].candidate, "ada")
+    assert model.retract() > 0
+    assert model.classes == {}
+
+
+@pytest.mark.parametrize("n_taught", [0, 300])
+def test_one_voice_in_many_noisy_clips_is_one_class(rng, n_taught):
+    model = taught(rng, n_taught, auto_enroll=True)
+    n_before = len(model.classes)
+    model.observe_many(cloud(rng, 4, 3_000, spread=rng.uniform(0.5, 2, (3_000, 1))))
+    assert len(model.classes) == n_before + 1
+
+
+def test_endless_copies_stay_one_group_in_a_bounded_buffer(rng):
+    model = taught(rng)
+    verdicts = model.observe_many(np.tile(CENTRES[4], (CAPACITY + 1_500, 1)))
+    (group,) = model.groups()
+    assert group.members == verdicts.id[-CAPACITY:].tolist()
+
+
+@pytest.mark.parametrize("x", [CENTRES[0], CENTRES[4], -1_000 * CENTRES[4]], ids=["known", "novel", "ood"])
+def test_a_late_label_reaches_an_observation(rng, x):
+    model = taught(rng)
+    id = model.observe(x).id
+    model.observe_many(mixture(rng, range(6), 200)[0])
+    with pytest.raises(InputError):
+        model.relabel(id, 1.5)
+    model.relabel(id, "late")
+    assert model.recognize(x).neighbors.ids[0] == id
+    model.remove(id)
+    assert "late" not in model.classes
+    with pytest.raises(NotFoundError):
+        model.relabel(id, "late")
+
+
+def test_dismissed_and_removed_observations_leave_no_byte(rng, tmp_path):
+    model, X = Recognizer(), cloud(rng, 4, 30)
+    verdicts = model.observe_many(X)
+    (group,) = model.groups()
+    assert holds_any(model, tmp_path, X)
+    model.dismiss(group.id)
+    for id in set(verdicts.id) - set(group.members):
+        model.remove(id)
+    assert not holds_any(model, tmp_path, X)
+
+
+def test_expired_observations_leave_no_byte(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(discoverer, "LIFETIME", 3_000)
+    model, X = taught(rng), np.r_[cloud(rng, 4, 20), cloud(rng, 0, 20)]
+    model.observe_many(X)
+    model.observe_many(mixture(rng, range(3), 5_000)[0])
+    assert not holds_any(model, tmp_path, X)
+    assert model.groups() == []
+
+
+def test_forgetting_a_class_takes_its_observations_and_no_others(rng, tmp_path):
+    model, early, late = taught(rng, false_reject=0.1), cloud(rng, 3, 50), cloud(rng, 3, 200)
+    model.observe_many(np.r_[early, cloud(rng, 5, 30)])
+    model.enroll("ada", cloud(rng, 3, 50))
+    model.observe_many(late)
+    model.forget("ada")
+    assert not holds_any(model, tmp_path, np.r_[early, late])
+    assert [group.size for group in model.groups()] == [30]
+
+
+@pytest.mark.parametrize("group", [-1, 99, True, None, "0", 0.0, 2**70])
+def test_an_unknown_group_is_refused(rng, tmp_path, group):
+    model = taught(rng, 60)
+    with pytest.raises(NotFoundError, match="no group"):
+        model.dismiss(group)
+    model.observe_many(cloud(rng, 4, 20))
+    before = saved(model, tmp_path)
+    with pytest.raises(NotFoundError, match="no group"):
+        model.name(group, "ada")
+    with pytest.raises(InputError):
+        model.name(0, ["ada"])
+    assert saved(model, tmp_path) == before
+
+
+@pytest.mark.parametrize("bad", [np.nan, 0])
+def test_a_bad_row_stops_the_whole_batch(rng, tmp_path, bad):
+    model, X = taught(rng, metric="cosine", auto_enroll=True), cloud(rng, 4, 1_000)
+    before, X[900] = saved(model, tmp_path), bad
+    with pytest.raises(InputError, match="900"):
+        model.observe_many(X)
+    assert saved(model, tmp_path) == before
+
+
+def test_a_failing_subscriber_is_logged_and_spoils_nothing(rng, caplog):
+    model, sizes = taught(rng), []
+    model.subscribe(lambda event: 1 / 0)
+    unsubscribe = model.subscribe(lambda event: sizes.append(model.classes[event.label]))
+    assert model.learn(CENTRES[4], "ada") == 300
+    model.enroll("bo", cloud(rng, 5, 4))
+    unsubscribe()
+    model.learn(CENTRES[6], "cy")
+    assert sizes == [1, 4]
+    assert "ZeroDivisionError" in caplog.text
