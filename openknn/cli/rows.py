@@ -21,7 +21,7 @@ from openknn.inputs.columns import Named
 
 _ROWS = 2**15  # in a batch, which bounds the memory of its verdicts
 _TEXTS = 2**10
-_LESSON_ROWS, _LESSON_VALUES = 200_000, 2**24  # these fit in one message to a server
+_LESSON_ROWS, _LESSON_VALUES = 250_000, 2**24  # these fit in one message to a server
 
 
 @dataclass(frozen=True)

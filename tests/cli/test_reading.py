@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 
 import numpy as np
 import polars as pl
@@ -167,6 +168,20 @@ def test_every_format_gives_the_same_vectors(read, small_blocks, rng):
 
 def test_nested_objects_become_columns(read):
     assert read('{"x": {"a": 1, "b": "2"}, "y": true}\n', "x.b", "x.a") == [[2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("usual", "late"),
+    [
+        ({"a": 1}, {"a": 1.5}),
+        ({"a": None}, {"a": 2}),
+        ({"a": 1}, {"b": 2}),
+        ({"a": 1}, {"a": 1, "b": 2}),
+        ({"a": []}, {"a": [1]}),
+    ],
+)
+def test_a_late_key_or_type_is_not_lost(read, usual, late):
+    assert read("\n".join(map(json.dumps, [usual] * 50 + [late])))[-1].items() >= late.items()
 
 
 def test_pickled_and_cut_arrays_are_refused(read):

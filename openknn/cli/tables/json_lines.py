@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -16,11 +17,8 @@ from openknn.errors import InputError, LimitError
 _OPENING = re.compile(r"(?:\s*+(?://|```).*)*+\s*+(\{\s*[\"}]|\[\s*[-\d\[\]{])")
 MAX_NESTING = 32
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_FIRST_ROWS = 20
 _REMARKS = ("//", "```")
-
-
-class _AnyObject(msgspec.Struct):
-    pass
 
 
 def opens(text: str) -> bool:
@@ -58,8 +56,8 @@ class JsonLines(Table):
     def _lines(self, pieces: Iterator[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
         before = 0
         for text in pieces:
-            count = text.count("\n")
-            if (frame := _regular(text.encode(), count)) is not None:
+            count = _count(data := text.encode(), "\n")
+            if (frame := _regular(data, count)) is not None:
                 yield frame, before + np.arange(1, count + 1)
             else:
                 lines = enumerate(map(str.strip, text.split("\n")), before + 1)
@@ -94,12 +92,32 @@ class JsonLines(Table):
 
 def _regular(data: bytes, count: int) -> pl.DataFrame | None:
     """The rows, if each line is an object."""
-    try:
-        if _depth(data) <= MAX_NESTING and len(msgspec.json.Decoder(_AnyObject).decode_lines(data)) == count:
-            return _flat(pl.read_ndjson(data, infer_schema_length=None))
-    except (msgspec.DecodeError, RecursionError, pl.exceptions.PolarsError):
-        pass
+    is_flat = b"[" not in data and _count(data, "{") == count
+    if not is_flat and _depth(data) > MAX_NESTING:
+        return None
+    # Taking keys and types from the first rows is several times as fast. It holds if no value went missing.
+    for rows_inspected in _FIRST_ROWS, None:
+        with suppress(pl.exceptions.PolarsError):
+            frame = pl.read_ndjson(data, infer_schema_length=rows_inspected)
+            if len(frame) == count and (not rows_inspected or _holds_every_value(frame, data)):
+                return _flat(frame)
     return None
+
+
+def _n_values(frame: pl.DataFrame) -> int:
+    nested = (column.struct.unnest() for column in frame if isinstance(column.dtype, pl.Struct))
+    return sum(column.count() for column in frame) + sum(map(_n_values, nested))
+
+
+def _holds_every_value(frame: pl.DataFrame, data: bytes) -> bool:
+    """Each value follows a colon. If texts hold colons too, only those after a quote or a space count."""
+    found, codes = _n_values(frame), np.frombuffer(data, np.uint8)
+    return found == _count(data, ":") or found == ((codes[1:] == ord(":")) & (codes[:-1] <= ord('"'))).sum()
+
+
+def _count(data: bytes, character: str) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
 def _depth(data: bytes) -> int:
