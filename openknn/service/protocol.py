@@ -11,7 +11,7 @@ from openknn import errors
 from openknn.errors import InputError, LimitError, OpenKNNError, ProtocolError, ServiceError
 from openknn.service.forms import plain
 from openknn.service.operations import NO_KEY, OPERATIONS, Request
-from openknn.service.vectors import MAX_BATCH_ROWS, Array, compact
+from openknn.service.vectors import MAX_BATCH_ROWS, Array, compact, is_float_list
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -22,6 +22,7 @@ MAX_KEY_BYTES = 4_096
 MAX_NESTING = 32  # of a key; the types of the other fields bound theirs
 
 AnyRequest: Any = reduce(operator.or_, (operation.request for operation in OPERATIONS.values()))
+_LONG_LIST = b"\xa1x\xdc"  # how "x" begins in msgpack, if it is a list of 16 items or more
 _MSGPACK_MAPS = {bytes([first]) for first in (*range(0x80, 0x90), 0xDE, 0xDF)}
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError)
 _ERRORS = {
@@ -81,7 +82,7 @@ class Codec:
         """The request in a message, with its types and sizes checked, and apart from it the sender's key."""
         if len(message) > MAX_JSON_CONTAINERS:
             self.check_size(message)
-        request = self.decode_request(message)
+        request = (self is MSGPACK and _skim(message)) or self.decode_request(message)
         if (request.client is None) != (request.seq is None):
             raise ProtocolError('"client" and "seq" go together; send both or neither')
         if type(x := getattr(request, "x", None)) is list:
@@ -149,6 +150,27 @@ class Codec:
         if op not in OPERATIONS:
             return ProtocolError(f'"op" is {op!r:.80}; choose from {", ".join(OPERATIONS)}')
         return (LimitError if "length <=" in str(error) else InputError)(f"{op}: {error!s:.200}")
+
+
+def _leaving_x(request: Any) -> Any:
+    name = request.operation.name
+    return msgspec.defstruct(name, [("x", msgspec.Raw)], bases=(request,), tag=name)
+
+
+_decode_leaving_x = msgspec.msgpack.Decoder(
+    reduce(operator.or_, (_leaving_x(each.request) for each in OPERATIONS.values() if "x" in each.parameters))
+).decode
+
+
+def _skim(message: bytes) -> Any:
+    """The request with `x` left in msgpack, if that is a list of floats: a Python object for each is slow."""
+    if _LONG_LIST not in message:
+        return None
+    try:
+        request = _decode_leaving_x(message)
+    except _UNREADABLE:
+        return None
+    return request if is_float_list(request.x) else None
 
 
 def _nests_deeper(value: Any, levels: int) -> bool:

@@ -15,6 +15,8 @@ MAX_BATCH_ROWS = 250_000
 
 _DTYPES: dict[str, np.dtype] = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8")}
 _NAMES: dict[np.dtype, Any] = {dtype: name for name, dtype in _DTYPES.items()}
+_MSGPACK_FLOATS = {0xCA: np.dtype(">f4"), 0xCB: np.dtype(">f8")}  # by the byte in front of each
+_LIST_HEAD = 3  # bytes, for a msgpack list of 16 to 65,535 items
 _Length = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _Number = int | float | bool  # bools are for features that are present or absent
 _Cell = _Number | str | None  # a column that the model does not use may hold anything
@@ -73,7 +75,9 @@ def _pack_named(named: Named) -> Array:
     return Array(columns=named.columns, values=cells(values).tolist())
 
 
-def unpack_vector(x: Vector) -> Any:
+def unpack_vector(x: Vector | msgspec.Raw) -> Any:
+    if isinstance(x, msgspec.Raw):
+        return stack([x])[0]
     if not isinstance(x, Array):
         return x
     if x.values is not None:
@@ -97,8 +101,30 @@ def compact(x: list) -> Vector:
         return x  # a huge integer, for the model to refuse
 
 
+def is_float_list(x: msgspec.Raw) -> bool:
+    """Whether this msgpack is a list of floats of one size, which numpy can read where they lie."""
+    data = bytes(x)
+    if data[0] != 0xDC or len(data) == _LIST_HEAD or data[_LIST_HEAD] not in _MSGPACK_FLOATS:
+        return False
+    marks = data[_LIST_HEAD :: 1 + _MSGPACK_FLOATS[data[_LIST_HEAD]].itemsize]
+    return marks == marks[:1] * len(marks)
+
+
+def _read_float_lists(lists: list[Any]) -> np.ndarray | None:
+    """As doubles, like any other list. None if the lists differ in length or in their kind of float."""
+    data, size = b"".join(lists), len(lists[0])
+    if len(set(map(len, lists))) > 1 or len(set(data[_LIST_HEAD::size])) > 1:
+        return None
+    dtype = _MSGPACK_FLOATS[data[_LIST_HEAD]]
+    step = 1 + dtype.itemsize
+    shape = len(lists), (size - _LIST_HEAD) // step
+    return np.ndarray(shape, dtype, data, _LIST_HEAD + 1, (size, step)).astype(np.float64)
+
+
 def stack(rows: list[Any]) -> Any:
     """The vectors of several requests as one batch."""
+    if set(map(type, rows)) == {msgspec.Raw} and (batch := _read_float_lists(rows)) is not None:
+        return batch
     layouts = {(x.shape, x.dtype, len(x.data)) if _is_bare(x) else None for x in rows}
     if len(layouts) > 1 or None in layouts:
         return unpack_matrix(rows)

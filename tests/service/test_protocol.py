@@ -7,16 +7,18 @@ import os
 import re
 import resource
 import shutil
+import struct
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 import zmq
 
-from openknn import errors
+from openknn import Recognizer, errors
 from openknn.service import sockets
 from openknn.service.operations import OPERATIONS
 from openknn.service.protocol import MAX_UNPACKED_BYTES
@@ -201,3 +203,44 @@ def test_the_node_client(server):
     output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
     assert "known: ada" in output
     assert "not_found" in output
+
+
+def float_list(values, mark):
+    """As msgpack's encoders write doubles, or floats."""
+    items = [mark + struct.pack(">d" if mark == b"\xcb" else ">f", value) for value in values]
+    return msgspec.Raw(b"\xdc" + len(items).to_bytes(2) + b"".join(items))
+
+
+def test_msgpack_lists_of_any_spelling_are_read_and_journalled_alike(
+    server, client, open_socket, rng, tmp_path
+):
+    X, local = rng.normal(size=(60, 18)).astype("f4").astype("f8"), Recognizer()
+    X[:, -1] = 3
+    for model in (local, client):
+        model.learn_many(X[:20], [0, 1] * 10)
+    rows = X[20:].tolist()
+    spelled = [float_list(x, b"\xcb") for x in rows[:10]] + [float_list(x, b"\xca") for x in rows[10:20]]
+    spelled += [[*x[:-1], 3] for x in rows[20:30]]
+    spelled += [float_list(x, mark) for x, mark in zip(rows[30:], [b"\xca", b"\xcb"] * 5, strict=True)]
+    unusable = [
+        float_list(rows[0][:10], b"\xca"),
+        float_list([np.nan] * 18, b"\xcb"),
+        float_list([], b"\xcb"),
+        [*rows[0][:-1], "8 bytes!"],
+    ]
+    socket = open_socket(zmq.DEALER, server.address)
+    for batch in (spelled[:10], spelled[10:20], spelled[20:] + unusable):
+        for x in batch:
+            socket.send(msgspec.msgpack.encode({"op": "observe", "x": x, "model": client.model}))
+        for x in batch:
+            reply = decoded(socket.recv())
+            if any(x is bad for bad in unusable):
+                assert reply["error"]["code"] == "bad_input"
+            else:
+                assert reply["result"]["neighbors"] == local.observe(rows.pop(0)).neighbors._asdict()
+    shutil.copytree(server.folder / f"data/{client.model}.model", tmp_path / "default.model")
+    with Recognizer.open(tmp_path) as replayed:
+        for model in (local, replayed):
+            for id in range(20, 60):
+                model.relabel(id, 2)
+        assert replayed.recognize_many(X).neighbors == local.recognize_many(X).neighbors
