@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Self
@@ -12,9 +13,16 @@ from openknn.inputs.intake import Intake
 from openknn.recognition.events import Subscribers
 from openknn.service import protocol
 from openknn.service.catalog import Catalog
+from openknn.service.hosted import Hosted
 from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, METHODS, Operation
 
 _VERBS = {op.method: op for op in METHODS if op.kind == DEFAULT_KIND}
+_UPKEEP_SECONDS = 1.0
+_upkeep = threading.Lock()  # a fork waits for it, or the child could inherit a model that stays locked
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_upkeep.acquire, after_in_parent=_upkeep.release, after_in_child=_upkeep.release
+    )
 
 
 def open_recognizer(folder: FilePath, **options: Any) -> "DurableRecognizer":
@@ -33,15 +41,26 @@ def open_recognizer(folder: FilePath, **options: Any) -> "DurableRecognizer":
 class DurableRecognizer:
     """A Recognizer whose every write is on disk when the call returns.
 
-    It holds the folder's lock until `close`, or the end of a `with` block. Nothing is lost without either.
+    It holds the folder's lock until `close`, or the end of a `with` block, of the object or of the program.
     """
 
-    __slots__ = ("_catalog", "_intake", "_lock", "_process", "_stored", "_subscribers")
+    __slots__ = (
+        "__weakref__",
+        "_catalog",
+        "_close",
+        "_intake",
+        "_lock",
+        "_process",
+        "_stored",
+        "_subscribers",
+    )
 
     def __init__(self, catalog: Catalog, intake: Intake | None) -> None:
         self._catalog, self._stored, self._intake = catalog, catalog[DEFAULT_MODEL], intake
         self._lock, self._process = threading.RLock(), os.getpid()
-        self._subscribers = Subscribers()
+        self._subscribers, closed = Subscribers(), threading.Event()
+        self._close = weakref.finalize(self, _close, catalog, self._lock, closed, self._process)
+        threading.Thread(target=_keep_up, args=(self._stored, self._lock, closed), daemon=True).start()
 
     def subscribe(self, callback: Callable[[Any], object]) -> Callable[[], None]:
         """As `Recognizer.subscribe`, but each event comes once the write that caused it is on disk."""
@@ -55,9 +74,7 @@ class DurableRecognizer:
 
     def close(self) -> None:
         """Take a last snapshot, and unlock the folder."""
-        with self._lock:
-            if self._process == os.getpid():
-                self._catalog.close()
+        self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -105,6 +122,27 @@ class DurableRecognizer:
             raise StorageError(
                 f"{self._catalog.folder} is closed, or another process opened it; open it again"
             )
+
+
+def _keep_up(stored: Hosted, lock: Any, closed: threading.Event) -> None:
+    """Begin the snapshots that fall due while the program makes no write."""
+    while not closed.wait(_UPKEEP_SECONDS):
+        with _upkeep:
+            if lock.acquire(blocking=False):
+                try:
+                    if not closed.is_set():
+                        stored.commit()
+                except StorageError:
+                    return  # the next call is told
+                finally:
+                    lock.release()
+
+
+def _close(catalog: Catalog, lock: Any, closed: threading.Event, process: int) -> None:
+    if process == os.getpid():
+        with lock:
+            closed.set()
+            catalog.close()
 
 
 def _encoded(intake: Intake, arguments: dict[str, Any]) -> dict[str, Any]:

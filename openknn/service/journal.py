@@ -53,10 +53,10 @@ class Journal:
         os.fsync(self._file.fileno())
         self._synced = self.size
 
-    def damage(self, fault: str) -> DamagedFileError:
+    def damage(self, fault: str, cure: str = "Restore the folder from a backup") -> DamagedFileError:
         return DamagedFileError(
-            f"{self.path} {fault} at byte {self.size}. Restore the folder from a backup; or, to give up the "
-            f"writes from there on, cut the file to {self.size} bytes and delete any higher journal"
+            f"{self.path} {fault} at byte {self.size}. {cure}; or, to give up the writes from there on, "
+            f"cut the file to {self.size} bytes and delete any higher journal"
         )
 
     @contextmanager

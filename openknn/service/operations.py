@@ -57,6 +57,7 @@ class Effect(StrEnum):
 
     READ = "read"
     WRITE = "write"
+    DELETE = "delete"  # a write whose snapshot follows soon, to clear the files of what it removed
     ERASE = "erase"  # a write after which no file may hold what it removed
 
 
@@ -154,7 +155,7 @@ class Operation:
         return self.result.unpack(msgspec.convert(result, self.result.wire))
 
 
-READ, WRITE, ERASE = Effect
+READ, WRITE, DELETE, ERASE = Effect
 
 METHODS = [
     Operation("recognize", READ, VERDICT, "", "recognize_many", x=VECTOR),
@@ -165,17 +166,17 @@ METHODS = [
     Operation("learn_many", WRITE, IDS, X=MATRIX, y=LABELS, weights=NUMBERS.optional),
     Operation("enroll", WRITE, None, label=LABEL, X=MATRIX),
     Operation("deny", WRITE, None, x=VECTOR, label=LABEL),
-    Operation("remove", WRITE, None, id=INTEGER),
+    Operation("remove", DELETE, None, id=INTEGER),
     Operation("relabel", WRITE, None, id=INTEGER, label=LABEL),
     Operation("rename", WRITE, None, old=LABEL, new=LABEL),
     Operation("forget", ERASE, INTEGER, label=LABEL),
     Operation("groups", READ, None),
     Operation("name", WRITE, None, group=INTEGER, label=LABEL),
     Operation("dismiss", ERASE, None, group=INTEGER),
-    Operation("retract", WRITE, INTEGER, label=LABEL.optional),
+    Operation("retract", DELETE, INTEGER, label=LABEL.optional),
     Operation("tune", WRITE, None),
     Operation("suspects", READ, None),
-    Operation("prune", WRITE, None, keep=NUMBER.optional, rule=TEXT.optional),
+    Operation("prune", DELETE, None, keep=NUMBER.optional, rule=TEXT.optional),
     Operation("set_metric", WRITE, None, metric=METRIC),
     Operation("widen", WRITE, None, width=INTEGER),
     Operation("len", READ, INTEGER, "__len__"),
@@ -187,7 +188,7 @@ METHODS = [
     Operation("entities.entities", READ, PAIRS),
     Operation("entities.confirm", WRITE, None, first=INTEGER, second=INTEGER),
     Operation("entities.deny", WRITE, None, first=INTEGER, second=INTEGER),
-    Operation("entities.remove", WRITE, None, record=INTEGER),
+    Operation("entities.remove", DELETE, None, record=INTEGER),
     Operation("entities.len", READ, INTEGER, "__len__"),
     Operation(
         "tracker.update",

@@ -22,7 +22,7 @@ from openknn.service.sockets import Inlet, Outlet, Sockets, check_address
 from openknn.service.warm_up import wake, warm_up
 
 _TICK_SECONDS = 0.2  # how often an idle server looks for a signal
-_UPKEEP_SECONDS = 5.0
+_UPKEEP_SECONDS = 2.0
 _DRAIN_SECONDS = 2.0  # how long a server that was told to stop goes on with what is waiting
 
 log = logging.getLogger(__name__)

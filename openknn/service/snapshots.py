@@ -6,13 +6,16 @@
 import errno
 import gc
 import os
+import signal
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from openknn import archive
 from openknn.archive import State
+
+STUCK_SECONDS = 300  # for a child to copy the state; after that it is taken to wait for a lock, and ends
 
 Job = Callable[[], None]
 Writer = Callable[[Path, str, Callable[[], State]], Job]
@@ -55,7 +58,13 @@ def _fill_and_exit(file: BinaryIO, kind: str, get_state: Callable[[], State]) ->
         gc.disable()  # no finalizer of the parent's may run here
         os.closerange(0, file.fileno())  # the folder's lock and the sockets must end with the server
         os.closerange(file.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-        _fill(file, kind, get_state())
+        with suppress(OSError):  # if memory runs out, the system should end this process, not the server
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(STUCK_SECONDS)
+        state = get_state()
+        signal.alarm(0)
+        _fill(file, kind, state)
         file.flush()
         status = 0
     except OSError as error:

@@ -5,6 +5,7 @@ before the snapshot of its number is written, and older files are deleted only a
 """
 
 import logging
+import math
 import shutil
 import threading
 import time
@@ -21,14 +22,19 @@ from openknn.errors import DamagedFileError, OpenKNNError, StorageError
 from openknn.service import snapshots
 from openknn.service.hosted import Hosted
 from openknn.service.journal import Journal, refusal
-from openknn.service.operations import KINDS, Effect, Request, model_class
+from openknn.service.operations import KINDS, Effect, Operation, Request, model_class
 from openknn.service.protocol import AnyRequest, write_request
 from openknn.service.receipts import Receipts
 
-# A snapshot is due when the journal would take this long to replay, is this large, or has this old a record.
+# A snapshot is due when the journal would take this long to replay, or is this large.
 REPLAY_SECONDS = 2.0
 JOURNAL_BYTES = 64 * 2**20  # or the snapshot's size, if that is more
-JOURNAL_AGE_SECONDS = 600.0
+# It is also due a while after any write, so that what has left the model leaves the files. These are the
+# waits for the smallest models. Larger ones wait longer in proportion, which bounds the load on the disk.
+WAIT_SECONDS = {Effect.WRITE: 60.0, Effect.DELETE: 1.0}
+_SMALL_BYTES, _LONGEST_WAIT_SECONDS = 50e6, 600.0
+# Copying a model that lies on shards can take long. Beyond a short pause, it gets a tenth of the time.
+_SHORT_PAUSE_SECONDS, _PAUSE_SHARE = 0.5, 0.1
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +70,8 @@ class Stored(Hosted):
         self._events = []
         self._saver: threading.Thread | None = None
         self._work = 0.0  # the seconds that the journal's writes took
-        self._oldest: float | None = None  # when the first of them was made
+        self._due_at, self._rest_until = math.inf, 0.0  # when a snapshot should begin, and when it may
+        self._observed = 0  # the number of records up to the latest observation
         self._recover()
 
     def sound_model(self) -> Any:
@@ -96,13 +103,14 @@ class Stored(Hosted):
         except StorageError:
             raise
         except OSError as error:
+            self._schedule(Effect.WRITE)
             raise refusal(error) from error
 
     def close(self, *, snapshot: bool = True) -> None:
         """A last snapshot spares the next start, which may be of a newer release, a replay."""
         try:
             self._wait_for_saver()
-            if snapshot and not self._unsound and self._saved_count < self._journal.count:
+            if snapshot and self._saved_count < self._journal.count:
                 self.snapshot()
         except StorageError as error:
             log.warning("%s keeps its journal: %s", self.folder, error)
@@ -111,24 +119,39 @@ class Stored(Hosted):
 
     def _write(self, requests: list[Request]) -> Any:
         # An erasure's only record is a snapshot, which replaces every file that held the erased bytes.
-        erases = requests[0].operation.effect is Effect.ERASE
+        operation = requests[0].operation
+        as_snapshot = operation.effect is Effect.ERASE or self._rests_on_grouping(operation)
         started, known_events, applied = time.monotonic(), len(self._events), False
         try:
-            with nullcontext() if erases else self._journal.recording(write_request(requests)):
+            with nullcontext() if as_snapshot else self._journal.recording(write_request(requests)):
                 result = self._run(requests)
                 applied = True
                 self._keep_receipts(requests, result)
-            if erases:
+            if as_snapshot:
                 self.snapshot()
         except BaseException as error:
             # A refused call has changed nothing. Any other failure may have left half a change.
             self._unsound = applied or not isinstance(error, OpenKNNError)
             del self._events[known_events:]
             raise
-        if not erases:
+        if not as_snapshot:
             self._work += time.monotonic() - started
-            self._oldest = self._oldest or started
+            self._schedule(operation.effect)
+            if operation.name in ("observe", "observe_many"):
+                self._observed = self._journal.count
         return result
+
+    def _rests_on_grouping(self, operation: Operation) -> bool:
+        """Whether the call may mean a group, or the class made of one, that no snapshot holds yet.
+
+        Another release or processor may group the journal's observations otherwise, and a replay would then
+        label the wrong points.
+        """
+        return operation.name in ("name", "rename", "retract") and self._observed > self._saved_count
+
+    def _schedule(self, effect: Effect) -> None:
+        wait = min(WAIT_SECONDS[effect] * max(self._saved_bytes / _SMALL_BYTES, 1), _LONGEST_WAIT_SECONDS)
+        self._due_at = min(self._due_at, time.monotonic() + wait)
 
     def _recover(self) -> None:
         self._wait_for_saver()
@@ -147,7 +170,9 @@ class Stored(Hosted):
             count = self._replay(path, first, newest=path == journals[-1][1])
         del self._events[known_events:]  # these were sent when they first happened
         self._work = time.monotonic() - started
-        self._oldest = started if count > self._saved_count else None
+        self._observed = count  # for all that is known
+        if count > self._saved_count:
+            self._schedule(Effect.DELETE)
         self._unsound, self._size = False, len(self._model)
         self._tidy()
 
@@ -168,7 +193,11 @@ class Stored(Hosted):
                 except StorageError:  # a shard is missing, through no fault of the journal
                     raise
                 except (OpenKNNError, msgspec.DecodeError) as error:
-                    raise journal.damage(f"holds a write that cannot be repeated ({error})") from error
+                    raise journal.damage(
+                        f"holds a write that cannot be repeated here ({error})",
+                        "Open the folder once with the release and on the machine that wrote it, and stop "
+                        "cleanly",
+                    ) from error
         except BaseException:
             journal.close()
             raise
@@ -179,12 +208,12 @@ class Stored(Hosted):
         return journal.count
 
     def _snapshot_is_due(self) -> bool:
-        if self._oldest is None or self._unsound or (self._saver and self._saver.is_alive()):
+        if self._due_at == math.inf or self._unsound or (self._saver and self._saver.is_alive()):
             return False
-        return (
+        return time.monotonic() > self._rest_until and (
             self._work > REPLAY_SECONDS
             or self._journal.size > max(JOURNAL_BYTES, self._saved_bytes)
-            or time.monotonic() - self._oldest > JOURNAL_AGE_SECONDS
+            or time.monotonic() > self._due_at
         )
 
     def _snapshot_in_background(self) -> None:
@@ -192,7 +221,8 @@ class Stored(Hosted):
 
         def postpone(error: Exception) -> None:
             log.warning("no snapshot of %s for now: %s", self.folder, error)
-            self._work, self._oldest = 0.0, time.monotonic()
+            self._work, self._due_at = 0.0, math.inf
+            self._schedule(Effect.WRITE)
 
         def save(finish: snapshots.Job) -> None:
             try:
@@ -210,7 +240,8 @@ class Stored(Hosted):
         self._begin_journal()
         count = self._journal.count
         path = self.folder / f"{count}.{self.kind}"
-        write = writer(path, self.kind, self._state)
+        started, write = time.monotonic(), writer(path, self.kind, self._state)
+        self._rest_until = started + (time.monotonic() - started - _SHORT_PAUSE_SECONDS) / _PAUSE_SHARE
 
         def finish() -> None:
             write()
@@ -230,7 +261,7 @@ class Stored(Hosted):
                 path.unlink(missing_ok=True)  # the old journal goes on, past this one's number
                 raise
             old.close()
-        self._work, self._oldest = 0.0, None
+        self._work, self._due_at = 0.0, math.inf
 
     def _tidy(self) -> None:
         outdated = [

@@ -5,6 +5,10 @@ import itertools
 import os
 import resource
 import shutil
+import subprocess
+import sys
+import threading
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,8 +16,15 @@ import pytest
 
 from openknn import Recognizer, archive
 from openknn.errors import DamagedFileError, InputError, LimitError, StorageError
-from openknn.service import catalog, snapshots, stored
+from openknn.recognition.discovery.discoverer import Discoverer
+from openknn.service import catalog, durable, snapshots, stored
+from openknn.service.operations import Effect
 from tests.service.test_client import comparable
+
+
+@pytest.fixture(autouse=True)
+def _no_snapshot_by_the_clock(monkeypatch):
+    monkeypatch.setattr(stored, "WAIT_SECONDS", dict.fromkeys(stored.WAIT_SECONDS, 600))
 
 
 @pytest.fixture
@@ -87,6 +98,63 @@ def test_a_crash_changes_no_id_class_group_or_verdict(model, crash, blobs, rng):
             lambda m: m.recognize_many(X + 0.5),
         ):
             assert comparable(step(reopened)) == comparable(step(twin))
+
+
+@pytest.mark.parametrize("auto_enroll", [False, True])
+def test_a_release_that_groups_otherwise_labels_the_same_points(
+    data, crash, blobs, rng, monkeypatch, auto_enroll
+):
+    strangers = rng.normal(size=(200, 6)) + 8 * np.eye(6)[4]
+    with Recognizer.open(data, auto_enroll=auto_enroll) as model:
+        model.learn_many(*blobs)
+        model.observe_many(strangers)
+        if auto_enroll:
+            model.rename(list(model.classes)[3], "cy")
+        else:
+            model.name(model.groups()[0].id, "cy")
+        model.learn(strangers[0], "cy")
+        monkeypatch.setattr(Discoverer, "_regroup", lambda self, newest: -1)
+        with Recognizer.open(crash()) as reopened:
+            assert reopened.classes == model.classes
+
+
+def test_naming_many_groups_takes_one_snapshot(model, data, crash, blobs, rng):
+    model.learn_many(*blobs)
+    model.observe_many(rng.normal(size=(120, 6)) + 9 * np.eye(6)[np.arange(120) % 3 + 3])
+    for group in model.groups():
+        model.name(group.id, f"new {group.id}")
+    assert len(model.classes) >= 6
+    assert files_of(data) == ["2.journal", "2.recognizer"]
+    assert (data / "default.model/2.journal").stat().st_size
+    assert size_of(crash()) == len(model)
+
+
+def test_a_write_that_cannot_be_repeated_says_how_to_lose_nothing(model, crash, monkeypatch):
+    model.remove(model.learn([1.0], "ada"))
+    monkeypatch.setattr(Recognizer, "learn", lambda self, x, label: 0)
+    with pytest.raises(DamagedFileError, match="with the release and on the machine that wrote it"):
+        Recognizer.open(crash())
+
+
+def test_a_removed_point_leaves_the_files_of_an_idle_program(data, blobs, monkeypatch):
+    monkeypatch.setitem(stored.WAIT_SECONDS, Effect.DELETE, 0.05)
+    monkeypatch.setattr(durable, "_UPKEEP_SECONDS", 0.02)
+    with Recognizer.open(data) as model:
+        model.learn_many(*blobs)
+        model.remove(7)
+        deadline = time.monotonic() + 60
+        while files_of(data) != ["2.journal", "2.recognizer"] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        files = b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file())
+        assert [x.tobytes() in files for x in blobs[0][6:9]] == [True, False, True]
+
+
+def test_a_program_that_never_closes_leaves_no_journal(data):
+    Recognizer.open(data).learn([1.0], "ada")
+    assert files_of(data) == ["1.journal", "1.recognizer"]
+    program = "import openknn, sys; model = openknn.Recognizer.open(sys.argv[1]); model.learn([2.0], 'bo')"
+    subprocess.run([sys.executable, "-c", program, data], check=True)
+    assert files_of(data) == ["2.journal", "2.recognizer"]
 
 
 def test_the_folder_is_private_and_locked(model, data):
@@ -251,6 +319,14 @@ def test_a_snapshot_is_of_its_moment_and_whole_or_absent(tmp_path, writer):
     assert [path.name for path in tmp_path.iterdir()] == ["good"]
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_writer_that_is_stuck_ends_by_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "STUCK_SECONDS", 1)
+    with (held := threading.Lock()), pytest.raises(OSError, match="killed"):
+        snapshots.forked(tmp_path / "stuck", "thing", held.acquire)()
+    assert not any(tmp_path.iterdir())
+
+
 def test_after_a_failed_sync_nothing_more_is_acknowledged(model, data, monkeypatch):
     def broken(descriptor):
         raise OSError(errno.EIO, "Input/output error")
@@ -267,7 +343,8 @@ def test_after_a_failed_sync_nothing_more_is_acknowledged(model, data, monkeypat
     assert size_of(data) == 1
 
 
-def test_a_write_that_is_interrupted_leaves_no_half_change(model, crash, monkeypatch):
+@pytest.mark.parametrize("closing", [False, True])
+def test_a_write_that_is_interrupted_leaves_no_half_change(model, data, crash, monkeypatch, closing):
     learn, crashed = Recognizer.learn, []
 
     def interrupted(self, x, label):
@@ -279,6 +356,9 @@ def test_a_write_that_is_interrupted_leaves_no_half_change(model, crash, monkeyp
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(Recognizer, "learn", interrupted)
         model.learn([2.0], "bo")
+    if closing:
+        model.close()
+        assert files_of(data) == ["1.journal", "1.recognizer"]
     assert model.classes == {"ada": 1}
     assert size_of(crashed[0]) == 1
 
