@@ -103,12 +103,16 @@ def fit_rule(trial: Trial, gallery: Gallery, ballot: Ballot, options: Options) -
         has_others[mislabelled[mislabelled < len(has_others)]] = False
     hidden = trial.hidden[has_others]
     rule = _with_novelty(rule, known, codes, hidden, gallery.n_classes)
-    rule = _with_thresholds(rule, known, hidden, options)
+    known_novelties, strangers = (np.sort(judged(c, rule).summary["novelty"]) for c in (known, hidden))
+    strangers = thresholds.unflattered(known_novelties, strangers, options.metric)
+    rule = _with_thresholds(rule, known_novelties, strangers, options)
     rule = _with_ood_limits(rule, known, hidden, trial.angles[has_others], gallery, options)
     false_reject, false_accept = (
         float(np.mean((judged(cases, rule).summary["status"] == KNOWN) == wrong)) if len(cases) else None
         for cases, wrong in ((known, False), (hidden, True))
     )
+    if getattr(options.metric, "stranger_ranks", None) is not None and options.threshold is None:
+        false_accept = float(np.mean(strangers <= rule.threshold)) if len(strangers) else None
     return rule, Rates(false_reject, false_accept, rule.calibrated)
 
 
@@ -146,13 +150,12 @@ def _leniency(rule: Rule, known: np.ndarray, hidden: np.ndarray) -> float:
 
 
 def _with_thresholds(rule: Rule, known: np.ndarray, hidden: np.ndarray, options: Options) -> Rule:
-    known_novelties, hidden_novelties = (np.sort(judged(c, rule).summary["novelty"]) for c in (known, hidden))
-    rule = rule._replace(known_novelties=known_novelties)
+    rule = rule._replace(known_novelties=known)
     if options.threshold is not None:
         return rule._replace(radius=_measured(options.threshold, options), calibrated=True)
     if not len(known) + len(hidden):  # a lone example gives no scale, so only its copies are known
         return rule._replace(threshold=math.log(rule.grain))
-    threshold, calibrated = thresholds.novelty_threshold(known_novelties, hidden_novelties, options)
+    threshold, calibrated = thresholds.novelty_threshold(known, hidden, options)
     return rule._replace(threshold=float(threshold), calibrated=calibrated)
 
 

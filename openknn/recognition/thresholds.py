@@ -2,6 +2,7 @@
 
 import math
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,21 @@ def novelty_threshold(known: np.ndarray, hidden: np.ndarray, options: Options) -
     plenty = len(known) > _TINY
     most = _lower(hidden, _MOST_FALSE_ACCEPTS if plenty else _USUAL_RATE)
     return min(_equal_rates(known, hidden, plenty), most, edge), plenty
+
+
+def unflattered(known: np.ndarray, hidden: np.ndarray, metric: Any) -> np.ndarray:
+    """The sorted novelties of strangers, which under a learned metric are not those of hidden classes.
+
+    The metric was trained to set those classes apart. So no stranger is put farther beyond the known
+    points than real strangers lay in the metric's own trial; without a trial, nothing is known of them.
+    """
+    ranks = getattr(metric, "stranger_ranks", None)
+    if ranks is None or not len(known) or not len(hidden):
+        return hidden
+    if not len(ranks):
+        return hidden[:0]
+    ranks = ranks[np.arange(len(hidden)) * len(ranks) // len(hidden)]
+    return np.minimum(hidden, np.append(known, np.inf)[(ranks * len(known)).astype(int)])
 
 
 def ood_limit(distances: np.ndarray, share: float, width: int, n_classes: int) -> float:

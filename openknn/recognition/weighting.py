@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from openknn.recognition.judge import N_TRAITS, REBUILT, SMALLNESS
+from openknn.recognition.judge import CENTRE, N_SIGNS, N_TRAITS, NEAREST, REBUILT, SECOND, SMALLNESS
 
 # In the order of the traits and signs in `judge`.
 USUAL_MERIT = np.array([-1.0, 0, 0, 0, 0.02, 0])
@@ -11,6 +11,9 @@ USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0, 0.4, 0, 0])
 USUAL_SHARPNESS = 12.0
 
 _MERIT_FREEDOM = np.array([0.0, 0.25, 0.3, 0.15, 0.1, 0.3])
+# What the merit weights put on each of the four distances, given that three traits are ratios to the first.
+# None may be positive, or a copy of an example could be taken for another class.
+_ON_DISTANCES = np.vstack([[1.0, -1, -1, -1, 0, 0], np.eye(N_TRAITS)[[NEAREST, SECOND, CENTRE]]])
 _CLEAN = 0.02  # so few labels that their neighbours contradict may all be hard cases
 _PAIRS = 2_000
 _STEPS = 20
@@ -36,9 +39,7 @@ class Contest:
         traits, freedom = self._traits[contested], np.abs(usual).max() * (_MERIT_FREEDOM + 1e-3)
         precision = np.linalg.inv(np.outer(usual, usual) / 4 + np.diag(freedom**2))
         leads, fluke = traits[self._is_true[contested]][:, None] - traits, self.mislabelled.mean() / n_classes
-        weights = _most_likely(leads, self._present[contested], usual, precision, fluke)
-        if weights[REBUILT] >= 0:  # whatever contradicted labels suggest, farther must not be better
-            return usual
+        weights = _most_likely(leads, self._present[contested], usual, precision, _ON_DISTANCES, fluke)
         return weights * self._damping(weights) if self._unlisted.mean() > 0.01 else weights
 
     def _damping(self, weights: np.ndarray) -> float:
@@ -64,16 +65,23 @@ def novelty_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np
     usual = 2 * USUAL_NOVELTY / usual_spread
     leads[:, :, SMALLNESS] = 0  # the few small classes of a sample cannot speak for the next one
     covariance = np.outer(usual, usual) * 4 + np.diag(1 / (_PAIRS * caution * spreads**2))
-    weights = _most_likely(leads, np.ones((_PAIRS, 2), bool), usual, np.linalg.inv(covariance))
+    weights = _most_likely(
+        leads, np.ones((_PAIRS, 2), bool), usual, np.linalg.inv(covariance), np.empty((0, N_SIGNS))
+    )
     if weights[REBUILT] <= 0:  # whatever the hidden classes say, farther must be stranger
         return USUAL_NOVELTY
     return weights * usual_spread / ((both @ weights).std() + 1e-3)
 
 
 def _most_likely(
-    leads: np.ndarray, present: np.ndarray, usual: np.ndarray, precision: np.ndarray, fluke: float = 0.0
+    leads: np.ndarray,
+    present: np.ndarray,
+    usual: np.ndarray,
+    precision: np.ndarray,
+    limits: np.ndarray,
+    fluke: float = 0.0,
 ) -> np.ndarray:
-    """Logistic regression with a normal prior, by Newton's method.
+    """Logistic regression with a normal prior, by Newton's method, keeping `limits @ weights <= 0`.
 
     `leads[i, c]` is the right option's features less those of option c. A row counts less as the chance
     of its right option falls toward `fluke`.
@@ -98,7 +106,18 @@ def _most_likely(
         weighted = flat * (chances * (trust / totals)).ravel()
         expected = weighted.reshape(n_features, n_options, n_rows).sum(axis=1)
         gradient = expected.sum(axis=1) - pull
-        step = np.linalg.solve(weighted @ flat.T - expected / trust @ expected.T + precision, gradient)
+        covariance = np.linalg.inv(weighted @ flat.T - expected / trust @ expected.T + precision)
+        step = _within(limits, weights + covariance @ gradient, covariance) - weights
         if step @ gradient < 0.5:
             break
+    return weights
+
+
+def _within(limits: np.ndarray, best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The likeliest weights near `best` once each limit that they break is held at zero, worst first."""
+    weights, held = best, []
+    while len(held) < len(limits) and (limits @ weights).max() > 1e-6:
+        held.append(int((limits @ weights).argmax()))
+        pulls = covariance @ limits[held].T
+        weights = best - pulls @ np.linalg.lstsq(limits[held] @ pulls, limits[held] @ best)[0]
     return weights

@@ -5,7 +5,7 @@ import pytest
 
 from openknn import Recognizer, Status
 from openknn.metric import Weighted
-from tests.recognition.data import World, named_rightly, rejected, trained
+from tests.recognition.data import World, accuracy, named_rightly, rejected, trained
 
 
 def test_an_empty_model_knows_nothing():
@@ -166,6 +166,14 @@ def test_a_point_between_two_classes_is_ambiguous_and_not_new(rng):
     assert verdicts.ambiguous.mean() > 0.25
     assert set(verdicts.label) <= {0, 1}
     assert not trained(X, labels).recognize([-1, 0]).ambiguous
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_where_classes_overlap_being_near_an_example_never_counts_against_its_class(seed):
+    world = World(3, width=2, spread=0.6, seed=seed)
+    (X, y), test = world.draw(300), world.draw(2000)
+    model = trained(X, y)
+    assert accuracy(model, X, y) > accuracy(model, *test) - 0.03
 
 
 def test_distinct_rows_get_distinct_classes():
