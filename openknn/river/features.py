@@ -61,15 +61,27 @@ class Features:
         self._is_table = False
         self._pick: Any = None
         self._format = ""
+        self._last: tuple[Any, Any] = (
+            None,
+            None,
+        )  # the usual loop learns the dict that it has just asked about
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": (None, None)}
 
     def read(self, x: Mapping[Any, Any]) -> np.ndarray:
-        """The vector for a query. Changes nothing."""
+        """The vector for a query."""
         vector = self._complete(x)
-        return self._partial(_checked(x)) if vector is None else vector
+        if vector is None:
+            return self._partial(_checked(x))
+        self._last = dict(x), vector
+        return vector
 
     def admit(self, x: Mapping[Any, Any], founds_class: bool = False) -> np.ndarray:
         """The vector for a dict that the model is about to learn, perhaps as the first of its class."""
-        vector = self._complete(x)
+        (asked, vector), self._last = self._last, (None, None)
+        if asked is None or type(x) is not dict or not _are_equal(x, asked):
+            vector = self._complete(x)
         if vector is None:
             values = _checked(x)
             self._place(values, self._fits_table(values) and not founds_class)
@@ -180,6 +192,13 @@ class Features:
             rest[:, : len(keys)] = values[len(vectors) :, np.argsort([self._columns[key] for key in keys])]
             self._shifted(rest)
         return matrix
+
+
+def _are_equal(x: dict, other: dict) -> bool:
+    try:
+        return x == other
+    except (ValueError, TypeError):  # an array or pandas' NA among the values
+        return False
 
 
 def _checked(x: Mapping[Any, Any]) -> dict[Hashable, float]:

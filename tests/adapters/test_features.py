@@ -85,6 +85,16 @@ def test_a_reading_that_joins_a_table_leaves_older_rows_near():
     assert features.read({"kelvin": 300})[:4].tolist() == [0, 300, 0, 0]
 
 
+def test_a_dict_that_changes_between_asking_and_learning_is_read_again():
+    features, row = table(), {"kelvin": 300, "flag": 1}
+    features.read(row)
+    row["kelvin"] = 5
+    assert features.admit(row).tolist() == [1, 5]
+    features.read(row)
+    with pytest.raises(InputError, match="feature 'flag'"):
+        features.admit(row | {"flag": np.ones(2)})
+
+
 def test_other_mappings_and_numbers_are_read_and_left_alone():
     features = Features(Widths())
     features.admit({"a": np.float32(1), "b": Decimal(2)})
