@@ -38,6 +38,12 @@ def test_five_sightings_make_a_group_whose_id_lasts(rng):
     assert any(later.id == group.id and later.members[:5] == group.members for later in model.groups())
 
 
+def test_a_newcomer_shows_at_once_though_much_is_held(rng):
+    model = taught(rng)
+    model.observe_many(cloud(rng, 4, 3_000))
+    assert model.observe_many(cloud(rng, 5, 12))[-1].group == model.groups()[1].id
+
+
 def test_naming_can_be_undone_except_for_points_that_a_user_confirmed(rng):
     model = taught(rng)
     before = model.classes

@@ -8,6 +8,8 @@ from openknn.jit import helper, kernel
 from openknn.recognition.discovery.graph import Edges
 from openknn.recognition.verdict import NONE
 
+_FINE = 32  # up to this size clusters are still taking shape, and grow by smaller steps
+
 
 class _Clusters(NamedTuple):
     """Each cluster is a chain of points, and has the number of one point that was once in it."""
@@ -19,6 +21,7 @@ class _Clusters(NamedTuple):
     touched: np.ndarray  # the clusters that have a tally
     volumes: np.ndarray  # the weight of all their edges
     tallies: np.ndarray
+    degrees: np.ndarray  # the same as `volumes`, for each point
 
 
 def cluster(graph: Edges, bond: float) -> tuple[np.ndarray, np.ndarray]:
@@ -28,7 +31,7 @@ def cluster(graph: Edges, bond: float) -> tuple[np.ndarray, np.ndarray]:
     within itself. The test has no scale, so a cloud becomes one cluster whatever its size.
     """
     count = len(graph.starts) - 1
-    clusters = _Clusters(np.arange(count), *np.empty((4, count), np.int64), *np.zeros((2, count)))
+    clusters = _Clusters(np.arange(count), *np.empty((4, count), np.int64), *np.zeros((3, count)))
     leaks = np.zeros(count)
     _grow(graph, clusters, bond, leaks)
     return clusters.labels, leaks
@@ -37,19 +40,22 @@ def cluster(graph: Edges, bond: float) -> tuple[np.ndarray, np.ndarray]:
 @kernel(allocates=False)
 def _grow(graph: Edges, clusters: _Clusters, bond: float, leaks: np.ndarray) -> None:
     labels, sizes, count, largest = clusters.labels, clusters.sizes, len(clusters.labels), 1
+    for i in range(count):
+        for edge in range(graph.starts[i], graph.starts[i + 1]):
+            clusters.degrees[i] += graph.weights[edge]
     while largest:
         for c in range(count):
             clusters.heads[c], sizes[c], clusters.volumes[c] = NONE, 0, 0
         for i in range(count):
             clusters.nexts[i], clusters.heads[labels[i]] = clusters.heads[labels[i]], i
             sizes[labels[i]] += 1
-            for edge in range(graph.starts[i], graph.starts[i + 1]):
-                clusters.volumes[labels[i]] += graph.weights[edge]
+            clusters.volumes[labels[i]] += clusters.degrees[i]
         for c in range(count):
             if 0 < sizes[c] <= largest:
                 leaks[c] = _join_neighbour(graph, clusters, c, bond)
-        _move_points(graph, clusters)
-        largest = 0 if largest >= count else 2 * largest
+        if 1 < largest <= _FINE or largest >= count:
+            _move_points(graph, clusters)
+        largest = 0 if largest >= count else largest * (2 if largest < _FINE else 4)
 
 
 @helper(inline=True)

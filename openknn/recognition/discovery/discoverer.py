@@ -25,9 +25,9 @@ LIFETIME = 100_000  # observations for which a novel point is held
 _EXPIRY_STEP = 1_000
 _AUTO_BATCH = 512
 
-# Held points are clustered again when their number has changed by a share. One that may found a group
-# counts for several, so that new groups show soon.
-_REGROUP_SHARE, _FOUNDER_LINKS, _FOUNDER_WORTH = 1 / 4, 4, 4
+# Held points are clustered again when a quarter of them are new, and sooner for a sudden run of founders:
+# points that are linked to several of the latest, none of which has a group. Each early turn takes more.
+_REGROUP_SHARE, _FOUNDER_LINKS, _FOUNDER_GROWTH = 1 / 4, 4, 4
 
 
 _Code = Annotated[int, msgspec.Meta(ge=NONE, lt=2**24)]
@@ -36,8 +36,9 @@ _Code = Annotated[int, msgspec.Meta(ge=NONE, lt=2**24)]
 class _Counts(msgspec.Struct):
     clock: int = 0  # observations so far
     next_group: int = 0
-    pressure: int = 0  # builds up to the next clustering
-    pressure_limit: int = 0
+    regroup_due: int = 0  # a number of arrivals
+    founders: int = 0  # since the last clustering that was due
+    founders_due: int = 1
     review_due: int = 0  # the number of arrivals from which held points may be judged again
     changes_reviewed: int = 0
     span: float = math.inf
@@ -72,8 +73,8 @@ class Discoverer:
         position, n_loose = held.add(vector, mark, counts.span)
         if not held.arrivals % (CAPACITY // 2):
             self._halve_traffic()
-        counts.pressure += _FOUNDER_WORTH if n_loose >= _FOUNDER_LINKS else 1
-        if counts.pressure >= counts.pressure_limit:
+        counts.founders += n_loose >= _FOUNDER_LINKS
+        if held.arrivals >= counts.regroup_due or counts.founders >= counts.founders_due:
             return id, self._regroup(position)
         return id, held.marks[position].item()[3]
 
@@ -229,7 +230,10 @@ class Discoverer:
         model, held, counts = self._model, self._held, self._counts
         found, ripe = regroup(held, model.decider, self._traffic_by_code(), counts.span, counts.next_group)
         counts.next_group += len(found)
-        counts.pressure, counts.pressure_limit = 0, max(int(_REGROUP_SHARE * len(held)), _FOUNDER_WORTH)
+        counts.founders_due *= _FOUNDER_GROWTH
+        if held.arrivals >= counts.regroup_due:
+            counts.regroup_due = held.arrivals + max(int(_REGROUP_SHARE * len(held)), _FOUNDER_LINKS)
+            counts.founders, counts.founders_due = 0, 1
         for group, size in found:
             model.events.post(GroupFound(group, size))
         joined = int(held.marks["group"][newest])

@@ -29,6 +29,7 @@ LINK = np.dtype([("serial", "i8"), ("distance", "f4")], align=True)
 _WELL_CLEAR, _LONGEST = 0.75, 3.0  # a link within this share of its clearance may be this many spans long
 _JUMP, _JUMP_RANK = 1.6, 3  # with no span to go by, links end where they grow by this much at once
 _STRAY = 1.5  # times a point's longest link; whatever lies farther from it is none of its kind
+_LATELY = 64  # arrivals
 _ONE_WAY = 0.3  # the weight of a link that is not returned
 _CORE_LINKS = 3  # returned links that make a point more than a passer-by
 
@@ -64,7 +65,7 @@ def attach(
 ) -> int:
     """Link a new point with those that the index `found`, and put it into the group that most of them are in.
 
-    Return how many of them return the link but have no group.
+    Return how many of them came lately and return the link, but have no group.
     """
     for rank in range(N_LINKS):
         link, is_found = links[own, rank], rank < len(found)
@@ -75,7 +76,8 @@ def attach(
         other = _position(marks, links[own, rank].serial)
         is_returned = _offer(marks, links[other], marks[own].serial, distances[rank])
         group = marks[other].group
-        n_loose += is_returned and group == NONE and _weight(marks, links, own, rank, span) > 0
+        if is_returned and group == NONE and marks[own].serial - marks[other].serial <= _LATELY:
+            n_loose += _weight(marks, links, own, rank, span) > 0
         if rank == 0 or group != marks[own].group:
             votes = 0.0
             for voter in range(rank, len(found)):
