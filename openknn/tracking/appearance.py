@@ -10,7 +10,7 @@ from openknn.search.store import Store
 _SAME, _OTHER = range(2)
 _AVERAGED = 10  # a track's look follows about this many detections
 _MEMORY = 1000  # distances
-_STRONGEST = 8.0  # log odds; one odd vector must not overrule everything else
+_STRONGEST = 12.0  # log odds; one odd vector must not overrule everything else
 _LEAST_SPREAD = 0.15
 
 

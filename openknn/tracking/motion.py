@@ -26,7 +26,7 @@ _JOLTS = 0.02  # the share of steps with a sudden turn, or a shake of the camera
 _SURVIVAL = 0.98
 _HOPELESS = 0.01
 _MERITS_AVERAGED = 4
-_SETTLED = 5  # detections
+SETTLED = 5  # detections
 
 # To get an id, and then to be reported, a track must be this surely real and have scores of this merit.
 CONFIRMED, _CONFIRMED_MERIT, _CONFIRMED_HITS = 0.99, -0.05, 3
@@ -217,7 +217,7 @@ def total_speed(tracks: np.ndarray, totals: np.ndarray) -> int:
     """Add to `totals` the speed along each axis of the settled tracks in view. Return their number."""
     count = 0
     for track in tracks:
-        if track[HITS] > _SETTLED and track[DETECTION] != NO_DETECTION and track[ID] != UNCONFIRMED:
+        if track[HITS] > SETTLED and track[DETECTION] != NO_DETECTION and track[ID] != UNCONFIRMED:
             count += 1
             for axis in range(len(totals)):
                 totals[axis] += abs(track[_AXES + _AXIS * axis + _VELOCITY]) / _size(track, axis, len(totals))

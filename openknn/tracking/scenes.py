@@ -17,10 +17,13 @@ _BOX_NOISE = np.array([[0.06, 0, 0, 0.015, 0.08]] * 2 + [[0.15, 0, 0, 0.03, 0.2]
 _BOX_NOISE_A_PACE = np.array([[0, 2.5, 0.12, 0, 0]] * 2 + [[0, 1.25, 0.06, 0, 0]] * 2)
 _FIRST_PACE, _LEAST_PACE = (0.1, 0.1, 0.01, 0.01), 0.01  # in sizes a step
 _PACE_MEMORY = 500  # sightings
+_BRISK_PACE, _FASTEST_PACE = 0.2, 1.6
+_BOX_LOG_DENSITY = -4.0
 
 _WINDOW = 24  # frames
 _FITTED_POINTS = 120  # a frame; a fuller scene is fitted on its middle
 _FIT_EVERY = 512
+_UNSETTLED = 16  # a doubtful fit is repeated as soon as one of this many frames would be
 _LEAST_FIELD = 200  # in measurement errors, for one point a frame; more points show the field themselves
 _DOUBT = 8  # points
 _SURPRISE = 6.0  # strays beyond twice the expected number that show that the scene has changed
@@ -35,20 +38,27 @@ class BoxScene:
 
     def __init__(self) -> None:
         self._speeds, self._count = 10 * np.array(_FIRST_PACE), 10.0
-        self.model = Model(_BOX_NOISE.copy(), -4.0, 0.1, 0.85, 0.6)
+        self.model = Model(_BOX_NOISE.copy(), _BOX_LOG_DENSITY, 0.1, 0.85, 0.6)
         self._adapt()
 
     def learn(self, tracks: np.ndarray, strays: int) -> None:
         """Take in the tracks after a frame."""
         self._count += motion.total_speed(tracks, self._speeds)
+        if 0 < strays < len(tracks) and tracks[:, motion.HITS].max() == 1:
+            # No box has been linked to another, perhaps because they move too far.
+            self._speeds[:2] = np.minimum(2 * self._speeds[:2], _FASTEST_PACE * self._count)
         if self._count > 2 * _PACE_MEMORY:
             self._speeds, self._count = self._speeds / 2, self._count / 2
         self._adapt()
 
     def _adapt(self) -> None:
-        self.model.noise[:] = (
-            _BOX_NOISE + _BOX_NOISE_A_PACE * (self._speeds / self._count + _LEAST_PACE)[:, None]
-        )
+        pace = self._speeds / self._count + _LEAST_PACE
+        self.model.noise[:] = _BOX_NOISE + _BOX_NOISE_A_PACE * pace[:, None]
+        across, down = pace[:2].tolist()
+        # A wide gate spreads a track's belief thinly, so strays must be taken to be as thinly spread.
+        spread = max(across / _BRISK_PACE, 1) * max(down / _BRISK_PACE, 1)
+        if (log_density := _BOX_LOG_DENSITY - math.log(spread)) != self.model.log_density:
+            self.model = self.model._replace(log_density=log_density)
 
     def state(self) -> archive.State:
         return {"speeds": self._speeds.copy(), "count": self._count}
@@ -78,11 +88,17 @@ class PointScene:
         self.frames = [*self.frames[1 - _WINDOW :], (points, dt)]
         self._seen += len(points) > 0
         waited = self._seen - self._fitted
-        due = waited >= min(self._fitted / 2, _FIT_EVERY) or (self._surprise > _SURPRISE and waited >= 4)
-        if not (due and len(points)):
+        # Once the window has been filled, a later fit has no more frames to learn from.
+        wait = self._fitted / 2 if self._fitted <= _WINDOW else min(4 * self._fitted, _FIT_EVERY)
+        surprised = self._surprise > _SURPRISE and waited >= 4
+        if not (len(points) and (waited >= wait or surprised)):
             return False
+        found_tracks = self._fit()
+        if self._seen > _UNSETTLED and (surprised or not found_tracks):
+            # Clutter says nothing of how objects will move, nor the start of a change of how it will end.
+            self._seen = _UNSETTLED
+            self.frames = self.frames if found_tracks else self.frames[-_UNSETTLED // 4 :]
         self._fitted, self._surprise = self._seen, 0.0
-        self._fit()
         return True
 
     def learn(self, tracks: np.ndarray, strays: int) -> None:
@@ -100,7 +116,8 @@ class PointScene:
             total += evidence
         return tracks, total
 
-    def _fit(self) -> None:
+    def _fit(self) -> bool:
+        """Fit the model, and return whether it finds a settled track."""
         frames, self._share = _middle(self.frames)
         filled = [points for points, _ in frames if len(points)]
         everything = np.concatenate(filled)
@@ -128,6 +145,8 @@ class PointScene:
         else:
             self._guess = self._guess if self._seen > 2 else guesses[0]
         self.model = self._model(self._guess)
+        tracks = self.replay(self.model, frames)[0]
+        return bool((tracks[motion.ready(tracks), motion.HITS] > motion.SETTLED).any())
 
     @staticmethod
     def _climb(guesses: list[np.ndarray], merit_of: Callable[[np.ndarray], float]) -> np.ndarray:

@@ -87,6 +87,29 @@ def test_clutter_alone_starts_next_to_no_tracks():
     assert sum(run(Radar(targets=0, clutter=30), seed, appearance=False)[3] for seed in range(2)) <= 6
 
 
+def test_targets_that_come_after_nothing_but_clutter_are_followed():
+    tracker, followed = Tracker(), 0
+    for blips, _, _ in Radar(targets=0, frames=150).sweeps(0):
+        tracker.update(blips)
+    for blips, _, truth in Radar(targets=3, frames=50, detected=1).sweeps(1):
+        followed += sum(truth[row] >= 0 for row in ids(tracker.update(blips)))
+    assert followed > 110
+
+
+@pytest.mark.parametrize("speed", [50, 120])
+def test_boxes_that_move_further_than_their_size_are_followed(speed):
+    tracker = Tracker()
+    frames = [tracker.update(shaped("boxes", [[speed * t, 0], [speed * t, 700]])) for t in range(20)]
+    assert all(ids(frame) == {0: 1, 1: 2} for frame in frames[7:])
+
+
+def test_appearance_tells_a_bounce_from_a_crossing():
+    tracker = Tracker()
+    for t in range(-20, 20):
+        tracks = tracker.update([[-abs(t), 0], [abs(t), 0]], features=np.eye(2))
+    assert ids(tracks) == {0: 1, 1: 2}
+
+
 def test_appearance_halves_the_identity_switches_on_radar():
     plain, looks = (run(Radar(), 0, appearance=appearance) for appearance in (False, True))
     assert looks[0] <= plain[0] / 2 > 0
