@@ -16,8 +16,6 @@ from openknn.entities import EntityResolver
 from openknn.errors import InputError
 from openknn.inputs.columns import column_key
 
-_STAMP = r"(?i)^([0-9a-f-]{32,}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*)$"
-
 
 class Records:
     """The rows of some files as one table, and the choice of the columns to compare.
@@ -86,8 +84,7 @@ class Records:
             name = self._names.setdefault(column_key(column), column)
             # Two columns of one file stay apart, however alike their names are.
             names[column] = self._names.setdefault(f" {column}", column) if name in names.values() else name
-        stamps = [cells.name for cells in frame.head(100) if _holds_stamps(cells)]
-        self._ids.update(names[column] for column in usual_ids(table) + stamps)
+        self._ids.update(names[column] for column in usual_ids(table))
         for pattern, matches in self._ignored.items():
             with nullcontext() if is_alone else suppress(InputError):  # another file may have it
                 matches.extend(names[column] for column in named_by([pattern], table))
@@ -101,13 +98,6 @@ class Records:
 
     def _lines(self) -> Iterator[tuple[str, int]]:
         return ((place, line) for place, lines in self._places for line in lines)
-
-
-def _holds_stamps(cells: pl.Series) -> bool:
-    """Whether a column holds UUIDs, digests or moments, which serve as ids whatever it is called."""
-    if cells.dtype not in (pl.String, pl.Datetime) or cells.null_count() == len(cells):
-        return False
-    return cells.cast(pl.String).str.contains(_STAMP).all()
 
 
 def _only_numbers_rows(column: str, frames: list[pl.DataFrame]) -> bool:

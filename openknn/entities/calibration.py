@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from openknn.entities.index import Candidate, RecordIndex
+from openknn.entities.index import ID_TRUST, Candidate, RecordIndex
+from openknn.entities.likeness import LEAST_TRUST
 from openknn.entities.postings import GONE, NO_SOURCE
 
 USUAL_THRESHOLD = 0.6  # where to begin, and to stay unless the scores show a better place
@@ -17,7 +18,7 @@ _CLEAR = 0.5  # a difference in log density that is more than noise
 _FALSE_LINKS = 8.0  # for each record turned down, were all turned down
 _STRAYS = 3.0  # a count of scores no greater than this is as good as none
 _USUAL_AGREEMENT, _USUAL_PAIRS = 0.8, 10
-_LEAST_TRUST = 0.05
+_ID_PAIRS = 2  # an id begins as if this many matches had differed on it
 
 
 def calibrate(index: RecordIndex, threshold: float | None) -> float:
@@ -32,7 +33,7 @@ def calibrate(index: RecordIndex, threshold: float | None) -> float:
     links = np.array(best)
     unpartnered = 1 - len(best) / (size + _STRAYS) if sourced else None
     threshold = threshold or pick_threshold(links[:, 2], np.array(wrong), unpartnered)
-    index.tables.trust[:] = trust(index.agreement(links[links[:, 2] >= threshold, :2]))
+    index.tables.trust[:] = trust(index.agreement(links[links[:, 2] >= threshold, :2]), index.tables.ids)
     return threshold
 
 
@@ -106,8 +107,12 @@ def _density(scores: np.ndarray) -> np.ndarray:
     return np.exp(-0.5 * ((_GRID[:, None] - scores) / _BLUR) ** 2).sum(1)
 
 
-def trust(agreement: np.ndarray) -> np.ndarray:
-    """Each field's mean agreement over matched pairs, relative to the best field's."""
+def trust(agreement: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Each field's mean agreement over matched pairs, relative to the best field's.
+
+    Fields that look like `ids` earn it only by being the same, as neighbouring ids and times are much alike.
+    """
     pairs = np.count_nonzero(~np.isnan(agreement), axis=0)
     mean = (np.nansum(agreement, axis=0) + _USUAL_AGREEMENT * _USUAL_PAIRS) / (pairs + _USUAL_PAIRS)
-    return np.maximum(mean / mean.max(), _LEAST_TRUST)
+    mean[ids] = np.maximum(np.sum(agreement > 0.999, axis=0) / (pairs + _ID_PAIRS), ID_TRUST)[ids]
+    return np.maximum(mean / mean.max(), np.where(ids, ID_TRUST, LEAST_TRUST))

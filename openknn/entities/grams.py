@@ -1,4 +1,4 @@
-"""Kernels that cut a text into grams and keys, and say how alike two records are.
+"""Kernels that cut a text into grams and keys.
 
 Grams are what is compared: each word, and each run of three letters in a word with a space at both ends.
 Keys are what is looked up: they are fewer and rarer, so that a few short lists hold the likely matches.
@@ -13,8 +13,6 @@ WORDS = 1 << 20  # words share this many counters, by their hash
 GRAMS = TRIGRAMS + WORDS
 
 _SPACE, _FIELD_END = 32, 31
-_LEAST_CLASH = 3  # a trusted field that differs weighs at least as much as this many rare grams
-_ONE_SIDED = np.float32(0.5)  # a field that one record lacks counts half against the match
 
 
 @helper(inline=True)
@@ -84,18 +82,24 @@ def cut_grams(text: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def cut_keys(text: np.ndarray) -> np.ndarray:
+def cut_keys(text: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """A text's distinct keys, whatever their fields.
 
     They are its words, its pairs of neighbouring words in either order, all its words together and, so
     that a misspelt word is still found, each word's two ends and a third of its runs of five letters.
+    A field of `ids` is a single key, or records from about the same time would crowd out the true matches.
     """
     keys = np.empty(2 * len(text) + 4, np.int32)
     seen = new_table(len(text))
-    count = length = word = window = previous = whole = 0
+    count = length = word = window = previous = whole = field = 0
     for place in range(len(text) + 1):
         byte = _byte_at(text, place)
-        if byte > _SPACE:
+        if field < len(ids) and ids[field]:
+            if byte > _SPACE:
+                word = word * 257 + byte
+            elif word and (byte == _FIELD_END or place == len(text)):
+                count, word = _keep(keys, count, _mix(word) | 1, seen), 0
+        elif byte > _SPACE:
             word, length = word * 257 + byte, length + 1
             window = (window << 8 | byte) & 0xFF_FFFF_FFFF
             if length == 4 or (length > 4 and _mix(window) % 3 == 0):
@@ -109,6 +113,7 @@ def cut_keys(text: np.ndarray) -> np.ndarray:
                 count = _keep(keys, count, _mix(previous + stirred) | 1, seen)
             previous, whole = stirred, whole + stirred
             length = word = window = 0
+        field += byte == _FIELD_END
     if whole:
         count = _keep(keys, count, _mix(whole) | 1, seen)
     return keys[:count]
@@ -121,71 +126,3 @@ def tabulate(grams: np.ndarray) -> np.ndarray:
     for gram in grams:
         table[find(table, gram >> 8), 0] = gram >> 8
     return table
-
-
-@helper(inline=True)
-def _weight(count: int, founders: int) -> np.float32:
-    """The squared inverse frequency of a gram that `count` of `founders` entities have.
-
-    A shared gram has been seen twice, so a misspelling, seen once, must not outweigh it.
-    """
-    rarity = np.log(max(np.float32(founders + 4) / np.float32(max(count, 2)), np.float32(1.05)))
-    return rarity * rarity
-
-
-@helper(allocates=True)
-def prepare(grams: np.ndarray, counts: np.ndarray, founders: int, fields: int) -> tuple:
-    """What `likeness` needs of the record that it compares with many others."""
-    table = tabulate(grams)
-    rows = np.empty(len(grams), np.int32)
-    weights = np.empty(len(grams), np.float32)
-    for place in range(len(grams)):
-        rows[place] = find(table, grams[place] >> 8)
-        weights[place] = _weight(counts[grams[place] >> 8], founders)
-    return grams, table, rows, weights, np.empty((fields, 4), np.float32)
-
-
-@helper
-def likeness(query: tuple, other: np.ndarray, counts: np.ndarray, founders: int, trust: np.ndarray) -> float:
-    """The geometric mean of how much of each record is found in the other, in any of its fields.
-
-    For records of one field this is the TF-IDF cosine. Afterwards the last array of `query` holds, for
-    each field, the query's weight, the part of it that was found, and the same two for the other record.
-    """
-    grams, table, rows, weights, sums = query
-    for field in range(len(sums)):
-        sums[field, 0] = sums[field, 1] = sums[field, 2] = sums[field, 3] = 0
-    for gram in other:
-        row = find(table, gram >> 8)
-        weight = _weight(counts[gram >> 8], founders)
-        table[row, 1] = 1
-        sums[gram & 255, 2] += weight
-        sums[gram & 255, 3] += weight * np.float32(table[row, 0] != 0)
-    for place in range(len(grams)):
-        sums[grams[place] & 255, 0] += weights[place]
-        sums[grams[place] & 255, 1] += weights[place] * np.float32(table[rows[place], 1])
-    for row in rows:
-        table[row, 1] = 0
-    least = _LEAST_CLASH * _weight(0, founders)
-    return np.sqrt(_share_found(sums, 0, trust, least) * _share_found(sums, 2, trust, least))
-
-
-@helper(inline=True)
-def _share_found(sums: np.ndarray, side: int, trust: np.ndarray, least: float) -> float:
-    found = lacking = 0.0
-    for field in range(len(sums)):
-        weight = sums[field, side]
-        if weight > 0:
-            share, in_both = sums[field, side + 1] / weight, sums[field, 2 - side] > 0
-            factor = trust[field] * (1 if in_both else _ONE_SIDED)
-            found += factor * _say(weight) * share
-            # Sharing a common value, such as a year, proves little. Differing on it is telling, if the
-            # field is one on which matches seldom differ.
-            lacking += factor * _say(max(weight, in_both * least * trust[field] ** 4)) * (1 - share)
-    return found / (found + lacking) if found else 0.0
-
-
-@helper(inline=True)
-def _say(weight: float) -> float:
-    """The power 3/4, so that a long field does not drown the rest."""
-    return np.sqrt(weight * np.sqrt(weight))

@@ -1,5 +1,7 @@
 """The stored records: their text, the inverted index over it, and the room that both need."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from openknn import archive
@@ -10,6 +12,7 @@ from openknn.entities.text import FIELD_END, MAX_FIELDS
 from openknn.errors import LimitError
 
 MAX_TEXT = 1 << 30  # bytes; keeps the number of entries within an int32
+ID_TRUST = 0.005  # in a field that looks like an id, until matches are seen to agree on it
 
 Candidate = tuple[int, int, float]  # record, entity, score
 
@@ -34,6 +37,7 @@ class RecordIndex:
                 entries=np.zeros((1, 2), np.int32),
                 totals=np.zeros(3, np.int64),
                 trust=np.ones(0, np.float32),
+                ids=np.zeros(0, bool),
             )
         )
 
@@ -47,15 +51,17 @@ class RecordIndex:
             records["call_scores"],
         )
 
-    def widen(self, fields: int) -> None:
-        """Make room for new fields."""
-        self._use(self._widened(fields))
+    def widen(self, ids: Sequence[bool]) -> None:
+        """Make room for new fields, given whether each looks like an id."""
+        self._use(self._widened(ids))
 
-    def _widened(self, fields: int) -> Tables:
-        trust = self.tables.trust
-        if fields <= len(trust):
+    def _widened(self, ids: Sequence[bool]) -> Tables:
+        if not ids:
             return self.tables
-        return self.tables._replace(trust=np.append(trust, np.ones(fields - len(trust), np.float32)))
+        trust = np.where(ids, ID_TRUST, 1).astype(np.float32)
+        return self.tables._replace(
+            trust=np.append(self.tables.trust, trust), ids=np.append(self.tables.ids, ids)
+        )
 
     def check_room(self, length: int) -> None:
         """Refuse text beyond the limit."""
@@ -116,10 +122,10 @@ class RecordIndex:
         if 2 * self._dead_bytes > self.starts[self.size] + 65_536:
             vars(self).update(vars(self.from_state(self.state())))
 
-    def search(self, text: bytes, source: int, fields: int) -> list[Candidate]:
+    def search(self, text: bytes, source: int, new_ids: Sequence[bool] = ()) -> list[Candidate]:
         """The records most like `text`, best first, apart from those of its own source."""
         return _search(
-            self._widened(fields), np.frombuffer(bytearray(text), np.uint8), source, GONE, self.size
+            self._widened(new_ids), np.frombuffer(bytearray(text), np.uint8), source, GONE, self.size
         )
 
     def search_for(self, record: int, *, outside: int = GONE, before: int | None = None) -> list[Candidate]:
@@ -144,7 +150,8 @@ class RecordIndex:
         live = records["entity"] != GONE
         columns = {name: records[name].copy() for name in _SAVED}
         text = self.tables.text[: self.starts[self.size]][np.repeat(live, lengths)]
-        return columns | {"text": text, "lengths": lengths * live, "trust": self.tables.trust.copy()}
+        fields = {"trust": self.tables.trust.copy(), "ids": self.tables.ids.copy()}
+        return columns | fields | {"text": text, "lengths": lengths * live}
 
     @classmethod
     def from_state(cls, state: archive.State) -> "RecordIndex":
@@ -166,7 +173,7 @@ class RecordIndex:
         ):
             raise ValueError("the records do not fit together")
         index = cls()
-        index.widen(len(trust))
+        index.widen(archive.checked(state["ids"], "?", len(trust)).tolist())
         index.tables.trust[:] = trust
         start = 0
         columns = (column.tolist() for column in (lengths, saved["entity"], saved["source"], saved["parent"]))

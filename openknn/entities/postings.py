@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from openknn.entities.grams import cut_grams, cut_keys, find, likeness, new_table, prepare, tabulate
+from openknn.entities.grams import cut_grams, cut_keys, find, new_table, tabulate
+from openknn.entities.likeness import likeness, prepare
 from openknn.jit import helper, kernel
 
 GONE = -1  # the entity of a deleted record
@@ -45,6 +46,7 @@ class Tables(NamedTuple):
     entries: np.ndarray  # rows of (record, the list's next entry); entry 0 ends a list
     totals: np.ndarray
     trust: np.ndarray  # for each field, how far matching records agree on it
+    ids: np.ndarray  # for each field, whether it looks like an id
 
 
 @helper(inline=True, allocates=True)
@@ -91,7 +93,7 @@ def count(tables: Tables, record: int, step: int) -> None:
 def post(tables: Tables, record: int) -> None:
     """Index a record whose text and parent are in place."""
     text = text_of(tables, record)
-    grams, keys = cut_grams(text), cut_keys(text)
+    grams, keys = cut_grams(text), cut_keys(text, tables.ids)
     start = tables.records[record].grams
     for place in range(len(grams)):
         tables.grams[start + place] = grams[place]
@@ -113,7 +115,7 @@ def post(tables: Tables, record: int) -> None:
 def unpost(tables: Tables, record: int) -> None:
     """Take a record off its lists."""
     lists, entries = tables.lists, tables.entries
-    for key in cut_keys(text_of(tables, record)):
+    for key in cut_keys(text_of(tables, record), tables.ids):
         row = find(lists, key)
         lists[row, LENGTH] -= 1
         newer, entry = 0, lists[row, NEWEST]
@@ -193,7 +195,7 @@ def search(tables: Tables, text: np.ndarray, source: int, entity: int, before: i
 
     Only records older than `before` count, and none of this `source` or this `entity`.
     """
-    ballots = _vote(tables, cut_keys(text))
+    ballots = _vote(tables, cut_keys(text, tables.ids))
     query = query_of(tables, cut_grams(text))
     size = entities = enough = 0
     while size < len(found):
@@ -233,7 +235,7 @@ def compare(tables: Tables, pairs: np.ndarray, agreement: np.ndarray) -> np.ndar
     for place in range(len(pairs)):
         query = query_of(tables, grams_of(tables, pairs[place, 0]))
         scores[place] = score(tables, query, pairs[place, 1])
-        sums = query[4]
+        sums = query[5]
         for field in range(len(sums) if len(agreement) else 0):
             agreement[place, field] = np.sqrt(
                 sums[field, 1] / sums[field, 0] * sums[field, 3] / sums[field, 2]

@@ -16,7 +16,7 @@ from openknn.entities.grouping import Grouping, unnamed
 from openknn.entities.index import Candidate, RecordIndex
 from openknn.entities.postings import GONE, NO_SOURCE, NOBODY
 from openknn.entities.results import Match, Move, Resolution
-from openknn.entities.text import as_text, check_name
+from openknn.entities.text import as_text, check_name, looks_like_id
 from openknn.errors import InputError, NotFoundError
 
 Record = str | Mapping[str, Any]
@@ -90,28 +90,31 @@ class EntityResolver:
         """
         text, fields = as_text(record, self._fields)
         self._index.check_room(len(text))
-        return self._add(text, fields, self._source_code(source), source)
+        return self._add(record, text, fields, self._source_code(source), source)
 
     @_in_turn
     def add_many(self, records: list[Record], source: str | None = None) -> list[Resolution]:
         """`add` each record in turn. If one is refused, none is added."""
         if isinstance(records, str | Mapping):
             raise InputError("expected a list of records, got one record; pass it to add")
+        if hasattr(records, "columns"):  # a frame would yield the names of its columns
+            raise InputError('expected a list of records, got a frame; pass its rows, as to_dict("records")')
         code, fields, texts = self._source_code(source), self._fields, []
         for number, record in enumerate(records):
             try:
                 text, fields = as_text(record, fields)
             except InputError as error:
                 raise type(error)(f"row {number}: {error}") from None
-            texts.append((text, fields))
-        self._index.check_room(sum(len(text) for text, _ in texts))
-        return [self._add(text, fields, code, source) for text, fields in texts]
+            texts.append((record, text, fields))
+        self._index.check_room(sum(len(text) for _, text, _ in texts))
+        return [self._add(*each, code, source) for each in texts]
 
     @_in_turn
     def search(self, record: Record, source: str | None = None) -> list[Match]:
         """The few stored records most like this one, best first, also below the threshold. Stores nothing."""
         text, fields = as_text(record, self._fields)
-        return [Match(*found) for found in self._index.search(text, self._source_code(source), len(fields))]
+        found = self._index.search(text, self._source_code(source), self._new_ids(record, fields))
+        return [Match(*each) for each in found]
 
     @_in_turn
     def entity(self, record: int) -> int:
@@ -260,17 +263,23 @@ class EntityResolver:
             raise NotFoundError(f"there is no record {record}; it was never added, or has been removed")
         return record
 
-    def _add(self, text: bytes, fields: list[str], code: int, source: str | None) -> Resolution:
+    def _new_ids(self, record: Record, fields: list[str]) -> list[bool]:
+        """For each field that this record is the first to have, whether it looks like an id."""
+        return [looks_like_id(name, record) for name in fields[len(self._fields) :]]
+
+    def _add(
+        self, given: Record, text: bytes, fields: list[str], code: int, source: str | None
+    ) -> Resolution:
         index, grouping = self._index, self._grouping
         if fields is not self._fields:
+            index.widen(self._new_ids(given, fields))
             self._fields = fields
-            index.widen(len(fields))
         if source is not None:
             self._sources[source] = code
         if self._compared >= self._next_review:
             self._review()
         record = index.size
-        candidates = index.search(text, code, len(fields))
+        candidates = index.search(text, code)
         self._compared += bool(candidates)
         index.append(text, unnamed(record), code, self._parent(*candidates[0]) if candidates else NOBODY)
         grouping.admit(record, candidates)

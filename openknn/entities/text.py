@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from anyascii import anyascii
 
 from openknn.errors import InputError, LimitError
@@ -23,7 +24,19 @@ FIELD_END = "\x1f"
 _DROPPED = b"'`.-/"
 _KEPT = (string.ascii_letters + string.digits + FIELD_END).encode() + bytes(range(128, 256))
 _FOLDED = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256)).lower()
+_VOWEL_POINTS = re.compile("[\u05b0-\u05bd\u064b-\u0652\u0670]")  # of Hebrew and Arabic, seldom written
 _IDEOGRAPH = re.compile("[\u3400-\u9fff\U00020000-\U0003134f]")
+
+_ID_NAME = re.compile(
+    r"(?i)^(index|idx|key|pk|row|line|seq|n|#|no\.?|unnamed: 0|__index_level_0__)$"
+    r"|^(row|record|rec|line)[\s_-]?(id|no|num|number)$|^(created|updated|modified)"
+    r"|(^|[\s_-])(id|uuid|guid|timestamp)$|ed[\s_-]?at$|(?-i:[a-z]I[dD])$"
+)
+_ID_VALUE = re.compile(
+    r"(?=.*\d)([^\s@]{20,}|[\da-f]{16,})"  # a UUID, digest, token or link
+    r"|1\d{9}(\d{3})*(\.\d+)?"  # seconds since 1970, or thousandths of them
+    r"|\d[\d./-]{5,9}(T|,? )\d?\d:\d\d.{0,20}"  # a date and a time
+)
 
 
 def as_text(record: Any, fields: list[str]) -> tuple[bytes, list[str]]:
@@ -41,8 +54,12 @@ def as_text(record: Any, fields: list[str]) -> tuple[bytes, list[str]]:
     if list(record) == fields:
         values = list(record.values())
     else:
-        fields = fields + [name for name in record if name not in fields]
-        _check_fields(fields)
+        # A field begins with its first value, which says whether it holds ids.
+        if unknown := record.keys() - fields:
+            fields = fields + [
+                name for name in record if name in unknown and spell(name, record[name]).strip()
+            ]
+            _check_fields(fields)
         values = [record.get(name) for name in fields]
     try:
         text = FIELD_END.join(values)
@@ -56,6 +73,21 @@ def as_text(record: Any, fields: list[str]) -> tuple[bytes, list[str]]:
     if not text.isascii() or "&" in text or text.count(FIELD_END) >= len(fields):
         text = FIELD_END.join(map(_romanize, values))
     return text.encode().translate(_FOLDED, _DROPPED), fields
+
+
+def looks_like_id(name: str, record: Any) -> bool:
+    """Whether a field's name or value suggests that it tells rows apart, as a row id or a time stamp does.
+
+    Examples
+    --------
+    >>> record = {"row_id": 7, "seen": "2024-05-01 12:00:11", "born": "1815-12-10"}
+    >>> [name for name in record if looks_like_id(name, record)]
+    ['row_id', 'seen']
+    """
+    if isinstance(record, str):
+        return False
+    value = spell(name, record[name]).strip()
+    return bool(_ID_VALUE.fullmatch(value) or (_ID_NAME.search(name) and re.search(r"\d|^\S+$", value)))
 
 
 def _check_fields(fields: list[Any]) -> None:
@@ -83,7 +115,9 @@ def _spell_one(name: str, value: Any) -> str:
         return value
     if value is None or type(value).__name__ in ("NAType", "NaTType"):  # pandas' own missing values
         return ""
-    if isinstance(value, numbers.Number | datetime.date | uuid.UUID):
+    if isinstance(
+        value, numbers.Number | np.bool_ | np.datetime64 | datetime.date | datetime.time | uuid.UUID
+    ):
         # A column of whole numbers with gaps arrives as floats.
         return str(value).removesuffix(".0") if value == value else ""
     raise InputError(
@@ -92,6 +126,6 @@ def _spell_one(name: str, value: Any) -> str:
 
 
 def _romanize(value: str) -> str:
-    value = unicodedata.normalize("NFKC", html.unescape(value))
+    value = _VOWEL_POINTS.sub("", unicodedata.normalize("NFKC", html.unescape(value)))
     # Many ideographs sound alike, so each also stays, as a word of its own.
     return " ".join([anyascii(value).replace(FIELD_END, " "), *_IDEOGRAPH.findall(value)])

@@ -46,11 +46,10 @@ def test_an_id_that_two_files_share_is_compared_unless_it_counts_their_rows(run)
     assert "Comparing 'tax_id', 'name'." in run("resolve a.csv b.csv").stderr
 
 
-def test_uuids_and_moments_that_never_repeat_are_not_compared(run):
+def test_uuids_and_moments_that_never_repeat_hide_no_match(run):
     rows = "".join(f"{uuid.uuid5(uuid.NAMESPACE_OID, n)},Acme,2024-05-0{n} 12:00:1{n}\n" for n in "12")
-    result = run("resolve", f"key,name,saved\n{rows}")
-    assert "Comparing 'name'." in result.stderr
-    assert column(result, "entity") == ["1", "1"]
+    result = run("resolve", f"ref,name,saved\n{rows}{uuid.UUID(int=7)},Ink,2024-05-01 12:00:11\n")
+    assert column(result, "entity") == list("112")
 
 
 def test_a_source_column_and_an_entity_column_of_the_users_own(run):

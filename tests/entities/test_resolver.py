@@ -1,9 +1,11 @@
 import datetime
 import pickle
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -28,6 +30,9 @@ def resolve(records, sources=None):
     [
         ("Jonathan Smith, 12 Baker Street", "Jonathon Smith, 12 Bakr Street"),
         ("Microsoft", "Microsofft"),
+        ("Boston", "Bostn"),
+        ("San Diego", "San Deigo"),
+        ("محمد عبد الله", "مُحَمَّد عبد الله"),
         ("Smith, John", "john SMITH"),
         ("José Ñúñez-Großmann", "JOSE NUNEZ GROSSMANN"),
         ("Иван Петров, Москва", "Ivan Petrov, Moskva"),
@@ -75,9 +80,43 @@ def test_two_short_lists_of_different_people_are_not_paired_off():
 
 def test_a_field_that_never_agrees_loses_its_weight():
     records, truth, _ = people(600)
-    resolver, found = resolve([record | {"row": str(900_000 + 7 * n)} for n, record in enumerate(records)])
-    assert resolver.weights["row"] < 0.2 < 0.7 < resolver.weights["surname"]
+    resolver, found = resolve([record | {"tag": str(900_000 + 7 * n)} for n, record in enumerate(records)])
+    assert resolver.weights["tag"] < 0.2 < 0.7 < resolver.weights["surname"]
     assert pairwise_f1(truth, found) > 0.99
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        lambda n: {"id": n},
+        lambda n: {"Record No": f"rec-{n:06}"},
+        lambda n: {"ref": uuid.uuid5(uuid.NAMESPACE_OID, str(n))},
+        lambda n: {"seen": datetime.datetime(2024, 1, 1) + datetime.timedelta(seconds=977.123 * n)},
+        lambda n: {"seen": f"2024-05-01T12:{n:02}:11Z" if n else None, "t": 1714560000.125 + 77 * n},
+        lambda n: {"link": f"https://example.org/rows/{7919**3 * (n + 1)}"},
+    ],
+)
+def test_row_ids_and_time_stamps_hide_no_match(stamp):
+    names = ["Acme", "John Smith", "Mary Brown", "ACME", "Jon Smith", "Peter Brown", "Brown, Mary"] * 4
+    resolver, found = resolve([{"name": name} | stamp(n) for n, name in enumerate(names)])
+    assert found == [0, 1, 2, 0, 1, 3, 2] * 4
+    assert EntityResolver.from_state(resolver.state()).add({"name": "acme"} | stamp(50)).entity == 0
+
+
+def test_an_id_that_duplicates_share_is_evidence():
+    rows = [("4471902", "Bob Smith"), ("8830155", "Ann Smith"), ("4471902", "Robert Smith")]
+    assert resolve([{"tax_id": id, "name": name} for id, name in rows])[1] == [0, 1, 0]
+    records, truth, _ = people(300)
+    resolver, _ = resolve([row | {"id": 5 * person} for row, person in zip(records, truth, strict=True)])
+    assert resolver.weights["id"] > 0.9
+
+
+@pytest.mark.parametrize("names", [["margaret hamilton"], ["acme corporation", "globex industries"]])
+def test_a_file_of_nothing_but_typos_of_few_names(rng, names):
+    truth = rng.integers(len(names), size=60).tolist()
+    places = rng.choice([0, 1, 2, 3, 5, 7, 9, 10, 11, 12, 13, 14, 15], size=60).tolist()  # of letters
+    typed = [names[name][:at] + names[name][at + 1 :] for name, at in zip(truth, places, strict=True)]
+    assert pairwise_f1(truth, resolve(typed)[1]) > 0.9
 
 
 def test_many_copies_do_not_make_an_entitys_words_look_common():
@@ -241,6 +280,7 @@ def test_an_altered_state_is_refused(column, value):
         (lambda resolver: resolver.add({str(n): "x" for n in range(300)}), LimitError, "field names"),
         (lambda resolver: resolver.add_many([{"a": "b"}, None]), InputError, "row 1"),
         (lambda resolver: resolver.add_many("one"), InputError, "list of records"),
+        (lambda resolver: resolver.add_many(pd.DataFrame({"a": ["b"]})), InputError, "got a frame"),
         (lambda resolver: resolver.entity("Ada"), InputError, "integer that add returned"),
         (lambda resolver: resolver.remove(-1), NotFoundError, "no record -1"),
         (lambda resolver: resolver.deny(0, 0), InputError, "itself"),

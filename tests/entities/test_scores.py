@@ -1,5 +1,6 @@
 """The kernels against plain Python."""
 
+import functools
 import math
 from collections import Counter
 
@@ -13,11 +14,39 @@ from openknn import EntityResolver
 from openknn.entities.calibration import USUAL_THRESHOLD, pick_threshold
 
 
+def naive_words(value):
+    """For each distinct word, the triples that no earlier word has, and then the word itself."""
+    seen, words = {}, []
+    for word in dict.fromkeys(value.split()):
+        before = len(seen)
+        seen |= dict.fromkeys([*(f" {word} "[at : at + 3] for at in range(len(word))), (word,)])
+        words.append(list(seen)[before:])
+    return words
+
+
 def naive_grams(value):
-    words = value.split()
-    return {f" {word} "[at : at + 3] for word in words for at in range(len(word))} | {
-        (word,) for word in words
-    }
+    return {gram for word in naive_words(value) for gram in word}
+
+
+@functools.cache
+def naive_slips(a, b):
+    if not a or not b:
+        return len(a + b)
+    ways = [naive_slips(a[1:], b[1:]) + (a[0] != b[0]), naive_slips(a[1:], b) + 1, naive_slips(a, b[1:]) + 1]
+    return min(ways + [naive_slips(a[2:], b[2:]) + 1] * (len(a) > 1 and a[:2] == b[1::-1]))
+
+
+def naive_forgiveness(a, b):
+    slips, letters = naive_slips(a, b), max(len(a), len(b))
+    return 1 - 2 * max(slips, 1) / letters if slips <= min(letters // 4, 2) else 0
+
+
+def partly_found(value, everywhere):
+    """The letters of each word that may be misspelt, and its grams that are not found."""
+    for *triples, word in naive_words(value):
+        letters = "".join(triple[1] for triple in triples)
+        if word not in everywhere and everywhere & set(triples) and letters.isalpha() and len(letters) > 2:
+            yield letters, {word, *triples} - everywhere
 
 
 def naive_score(first, second, stored):
@@ -29,9 +58,15 @@ def naive_score(first, second, stored):
 
     def share_found(record, other):
         everywhere, found, lacking = naive_grams(" ".join(other.values())), 0, 0
+        ours = naive_grams(" ".join(record.values()))
+        spellings = [letters for value in other.values() for letters, _ in partly_found(value, ours)]
         for name, value in record.items():
             if grams := naive_grams(value):
-                share, whole = weight(grams & everywhere) / weight(grams), weight(grams)
+                forgiven = sum(
+                    weight(missing) * max((naive_forgiveness(letters, each) for each in spellings), default=0)
+                    for letters, missing in partly_found(value, everywhere)
+                )
+                share, whole = (weight(grams & everywhere) + forgiven) / weight(grams), weight(grams)
                 factor, least = (1, 3 * weight(["unseen"])) if other[name].strip() else (0.5, 0)
                 found += factor * whole**0.75 * share
                 lacking += factor * max(whole, least) ** 0.75 * (1 - share)
@@ -58,6 +93,19 @@ def test_scores_equal_the_naive_ones(stored, query):
         number for number, record in enumerate(stored) if words & set(" ".join(record.values()).split())
     }
     assert len(matches) >= min(len(sharing), 2)
+
+
+words = st.text("abcde", min_size=3, max_size=10)
+
+
+@given(words, st.lists(st.tuples(st.integers(0, 9), st.sampled_from(["", "x", "ab", "ba"])), max_size=3))
+def test_misspelt_words_score_as_the_naive_ones(word, slips):
+    misspelt = word
+    for place, letters in slips:
+        misspelt = misspelt[:place] + letters + misspelt[place + 1 :]
+    resolver, stored, query = EntityResolver(), {"name": f"mr {word}"}, {"name": f"{misspelt} mr"}
+    resolver.add(stored)
+    assert resolver.search(query)[0].score == pytest.approx(naive_score(query, stored, [stored]), abs=1e-5)
 
 
 def test_a_copy_is_found_though_all_its_words_are_common():
