@@ -59,6 +59,7 @@ class Parzen(Smoother):
         kernel, dimensions = KERNELS[name], cloud.frame.width
         if not isinstance(bandwidth, str):
             cloud = cloud.in_frame(given_frame(cloud.vectors, bandwidth))
+            cloud = cloud.for_search() if k else cloud
             width = bandwidth if isinstance(bandwidth, float) else 1.0
         elif (
             bandwidth == "loo" and len(cloud) >= _FEWEST_TO_LEAVE_OUT and np.ptp(cloud.vectors, axis=0).any()

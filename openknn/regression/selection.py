@@ -113,7 +113,7 @@ def choose(cloud: Cloud, options: dict[str, Any]) -> tuple[Cloud, Rule]:
     if len(cloud) == 1:
         return cloud, Rule(methods[0], _given_window(options, methods[0]) or Window("boxcar", k=1))
     trial = _Trial(cloud, options) if is_given else _in_best_frame(cloud, options)
-    return trial.cloud, trial.calibrated(trial.best(methods))
+    return trial.cloud.for_search(), trial.calibrated(trial.best(methods))
 
 
 def _given_window(options: dict[str, Any], method: str) -> Window | None:

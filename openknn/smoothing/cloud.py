@@ -38,10 +38,12 @@ class Weighed(NamedTuple):
 class Cloud:
     """Vectors, each with an id and a value, seen in a frame. Slots are those of the Index."""
 
-    def __init__(self, frame: Embedding, ids: np.ndarray, vectors: np.ndarray, values: np.ndarray) -> None:
+    def __init__(
+        self, frame: Embedding, ids: np.ndarray, vectors: np.ndarray, values: np.ndarray, kind: str = "flat"
+    ) -> None:
         self.frame, self._tiles = frame, Tiles(frame.width)
         columns = {"vectors": (np.float64, (frame.width,)), "values": (values.dtype, ())}
-        self.index = Index(frame.width, columns=columns)
+        self.index = Index(frame.width, kind=kind, columns=columns)
         self.add_many(ids, vectors, values)
 
     def __len__(self) -> int:
@@ -65,6 +67,10 @@ class Cloud:
 
     def in_frame(self, frame: Embedding) -> "Cloud":
         return Cloud(frame, self.ids, self.vectors, self.values)
+
+    def for_search(self) -> "Cloud":
+        """The same cloud with the index that suits it, which is worth building only for many searches."""
+        return Cloud(self.frame, self.ids, self.vectors, self.values, "auto")
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
         return self.frame.one(vectors[0])[None] if len(vectors) == 1 else self.frame.many(vectors)
@@ -153,7 +159,9 @@ class Cloud:
 
     def state(self) -> archive.State:
         arrays = {"ids": self.ids, "vectors": self.vectors, "values": self.values}
-        return {"frame": self.frame.state()} | {name: array.copy() for name, array in arrays.items()}
+        return {"frame": self.frame.state(), "kind": self.index.kind} | {
+            name: array.copy() for name, array in arrays.items()
+        }
 
     @classmethod
     def from_state(cls, state: archive.State, dtype: Any) -> "Cloud":
@@ -164,7 +172,7 @@ class Cloud:
         values = archive.checked(state["values"], dtype, len(ids))
         if not np.isfinite(values).all():
             raise ValueError("its values are not finite")
-        return cls(frame, ids, vectors, values)
+        return cls(frame, ids, vectors, values, state["kind"])
 
     def _search(self, points: np.ndarray, k: int, selves: np.ndarray | None, use: Callable) -> None:
         columns = -(-k // BLOCK) * BLOCK
