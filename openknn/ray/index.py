@@ -26,6 +26,8 @@ class ShardedIndex:
     hold the `far` ones, which `extend` and `assign` write and `rows` reads.
     """
 
+    points = None  # see `rows`
+
     def __init__(
         self,
         shards: Shards,
@@ -148,8 +150,11 @@ class ShardedIndex:
             index, len(self), recall, sum(one.audits for one in each), sum(one.cells for one in each)
         )
 
+    def layout_state(self) -> None:
+        """Cells suit only the shard that made them, so a restored index makes its own."""
+
     def state(self) -> archive.State:
-        """That of an `Index` with these points, which makes its own cells."""
+        """That of an `Index` with these points."""
         options = {"distance": self.distance, "recall": self.recall, "kind": self.kind}
         return self._ledger.state() | options | {"points": self.rows("points", slice(None))}
 

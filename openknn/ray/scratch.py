@@ -9,24 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from openknn.service.journal import refusal
-
-PIECE_BYTES = 16 * 2**20  # the most that the driver handles in memory at a time
+PIECE_BYTES = 16 * 2**20  # of vectors travel in one call
+MEMORY_BYTES = 64 * 2**20  # a larger array goes to a file
 
 
 def allocate(folder: Path, shape: Any, dtype: Any) -> np.ndarray:
     """Like `np.empty`, but a large array lies in a nameless file, so the system can drop its pages."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size <= 2 * PIECE_BYTES:
+    if size <= MEMORY_BYTES:
         return np.empty(shape, dtype)
-    try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.truncate(size)
-            if hasattr(os, "posix_fallocate"):  # a mapping that meets a full disk kills the process
-                os.posix_fallocate(file.fileno(), 0, size)
-            return np.frombuffer(mmap.mmap(file.fileno(), size), dtype).reshape(shape)
-    except OSError as error:
-        raise refusal(error) from error
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.truncate(size)
+        if hasattr(os, "posix_fallocate"):  # a mapping that meets a full disk kills the process
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.frombuffer(mmap.mmap(file.fileno(), size), dtype).reshape(shape)
 
 
 def pieces(count: int, row_bytes: int) -> list[slice]:

@@ -118,7 +118,7 @@ class Shard:
 
     def rows(self, part: int, name: str, ids: np.ndarray) -> np.ndarray:
         index = self._index(part)
-        return (index.points if name == "points" else index.columns[name])[index.slots_of(ids)]
+        return (index.points if name == "points" else index.columns[name]).take(index.slots_of(ids), 0)
 
     def stats(self, part: int, k: int) -> Stats:
         return self._index(part).stats(k)

@@ -21,6 +21,7 @@ from openknn.settings import as_count
 MAX_SHARDS = 4_096
 _START_SECONDS = 120.0  # a cluster may first have to add nodes
 _RETRY_SECONDS = 1.0
+_SECOND_LOOK_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Shards:
         if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
             raise InputError(f"timeout must be a number of seconds above 0; got {timeout!r}")
         self._ray = ray = _connect(address)
+        self._errors = ray.exceptions
         if folder is not None:
             folder = Path(folder).expanduser().resolve()
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -45,6 +47,7 @@ class Shards:
         self._numbers, self._thread = itertools.count(), _Thread()
         self._parts: set[int] = set()
         self._unused: list[int] = []
+        self._unanswered: dict[int, Any] = {}  # the ping of each shard that was found missing
         actor = ray.remote(
             max_restarts=-1,
             max_task_retries=-1,
@@ -96,20 +99,25 @@ class Shards:
         """Call a method of some shards at once, each with its own arguments."""
         if not self.actors:
             raise StorageError("the ShardedStore is closed; make another, and load the model into it")
-        calls = {shard: getattr(self.actors[shard], method).remote(*own) for shard, own in arguments.items()}
-        results = {}
-        for shard, call in calls.items():
+        if not self._thread.writes:
+            for shard, ping in list(self._unanswered.items()):  # or each call would wait out the timeout
+                self._fetch(shard, ping, _SECOND_LOOK_SECONDS)
+                self._unanswered.pop(shard, None)
+
+        def call(shard: int) -> Any:
+            return getattr(self.actors[shard], method).remote(*arguments[shard])
+
+        calls, results = {shard: call(shard) for shard in arguments}, {}
+        for shard in calls:
             while shard not in results:
                 try:
-                    results[shard] = self._result(shard, call)
+                    results[shard] = self._result(shard, calls[shard])
                 except StorageError as error:
-                    if not self._thread.writes or isinstance(
-                        error.__cause__, self._ray.exceptions.ActorDiedError
-                    ):
+                    if not self._thread.writes or isinstance(error.__cause__, self._errors.ActorDiedError):
                         raise
                     log.warning("a change that has begun is waiting: %s", error)
                     time.sleep(_RETRY_SECONDS)
-                    call = getattr(self.actors[shard], method).remote(*arguments[shard])
+                    calls[shard] = call(shard)
         return results
 
     def changing(self, lock: Any = None) -> "_Change":
@@ -129,19 +137,22 @@ class Shards:
 
     def _result(self, shard: int, call: Any) -> Any:
         """A call may take as long as it needs, while its shard shows that it is there."""
-        ray = self._ray
+        while not self._ray.wait([call], timeout=self.timeout / 2)[0]:
+            ping = self._unanswered[shard] = (
+                self.actors[shard].ping.options(concurrency_group="ping").remote()
+            )
+            self._fetch(shard, ping, self.timeout / 2)
+            self._unanswered.pop(shard, None)
+        return self._fetch(shard, call, self.timeout)
+
+    def _fetch(self, shard: int, call: Any, seconds: float) -> Any:
         try:
-            while True:
-                try:
-                    return ray.get(call, timeout=self.timeout / 2)
-                except ray.exceptions.GetTimeoutError:
-                    ping = self.actors[shard].ping.options(concurrency_group="ping").remote()
-                    ray.get(ping, timeout=self.timeout / 2)
-        except ray.exceptions.RayTaskError as error:
+            return self._ray.get(call, timeout=seconds)
+        except self._errors.RayTaskError as error:
             raise error.cause from None
-        except ray.exceptions.ActorDiedError as error:
+        except self._errors.ActorDiedError as error:
             raise StorageError(f"shard {shard} has been ended for good; load the model again") from error
-        except ray.exceptions.RayError as error:
+        except self._errors.RayError as error:
             raise StorageError(
                 f"shard {shard} of {len(self)} is missing; Ray brings it back once a node can take it, so "
                 "see `ray status` and try again"

@@ -3,8 +3,11 @@
 from typing import Any, Self
 
 from openknn import archive
+from openknn.ray.gallery import ShardedGallery
 from openknn.ray.index import ShardedIndex
 from openknn.ray.shards import Shards
+from openknn.recognition.gallery import Examples
+from openknn.recognition.view import View
 from openknn.search.store import Store
 
 
@@ -76,6 +79,10 @@ class ShardedStore(Store):
         store = cls(**sharding)
         store._restore(state, metric)
         return store
+
+    def new_gallery(self, view: View, examples: Examples, recall: float) -> ShardedGallery:
+        """What `Recognizer(store=...)` keeps its points in. They share the shards, not the store's ids."""
+        return ShardedGallery(self.shards, view, examples, recall)
 
     def _new_index(self, width: int) -> ShardedIndex:
         return ShardedIndex(self.shards, width, self._space.distance, self.recall, self._kind)

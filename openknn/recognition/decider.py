@@ -9,15 +9,14 @@ import numpy as np
 from openknn import archive
 from openknn.jit import direct
 from openknn.recognition.gallery import Arrays, Gallery
-from openknn.recognition.judge import N_SIGNS, N_TRAITS, Rule, judge, judge_direction
+from openknn.recognition.judge import DIRECTION_NEIGHBOURS, N_SIGNS, N_TRAITS, Rule, judge, judge_direction
 from openknn.recognition.options import MAX_K, VOTES, Options
-from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, NOVEL, SUMMARY
 from openknn.recognition.view import GivenView, TunedView
 from openknn.recognition.vote import CASE, LOCAL, Ballot, make_cases
 from openknn.search.parallel import in_parallel
 
 _ALL_REMAIN = np.empty((0, 0), np.float32)
-_BATCH_NEIGHBOURS = 2**17  # handled at a time, which bounds the working memory
 _MOST_TIES = 4_096
 
 
@@ -49,7 +48,8 @@ def hear(
     """Run `make_cases` on all cores."""
     cases = np.zeros((len(points), ballot.n_cases), CASE)
     evidence = np.empty((len(points), ballot.depth * with_evidence), EVIDENCE)
-    arrays, by_query = gallery.arrays, (points, slots, distances, remains, cases, evidence)
+    arrays, slots = gallery.excerpt(slots)
+    by_query = (points, slots, distances, remains, cases, evidence)
 
     def work(start: int, stop: int) -> None:
         make_cases(arrays, ballot, slope, *(array[start:stop] for array in by_query))
@@ -62,6 +62,16 @@ def rule_on(hearing: Hearing, rule: Rule) -> Ruling:
     ruling = _blank_ruling(*hearing.cases.shape)
     judge(rule, hearing.cases, ruling.traits, ruling.signs, ruling.summary, hearing.evidence)
     return ruling
+
+
+def check_direction(
+    gallery: Gallery, vectors: np.ndarray, slots: np.ndarray, limit: float, summary: np.ndarray
+) -> np.ndarray:
+    """Run `judge_direction`, and return its angles."""
+    needed = np.where(summary["status"][:, None] == NOVEL, slots[:, :DIRECTION_NEIGHBOURS], NONE)
+    (stored, slots), angles = gallery.vectors_in(needed), np.zeros(len(vectors))
+    judge_direction(stored, vectors, slots, limit, summary, angles)
+    return angles
 
 
 def _blank_ruling(n_queries: int, n_cases: int) -> Ruling:
@@ -124,7 +134,7 @@ class Decider:
             if metric is None
             else GivenView.from_state(saved, width, metric)
         )
-        gallery = Gallery.from_state(state["gallery"], view, n_codes, options.recall)
+        gallery = Gallery.from_state(state["gallery"], view, n_codes, options.recall, options.store)
         return cls(gallery, ballot, Rule.from_state(state["rule"]))
 
     def one(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -135,6 +145,8 @@ class Decider:
             self._slots,
             vector[None],
         )
+        if not gallery.is_local:
+            return self.many(vectors)
         points = gallery.view.project(vectors)
         count = gallery.index.nearest(points[0], *self._found)
         if count < slots.shape[1]:
@@ -165,15 +177,14 @@ class Decider:
             np.empty(len(vectors), SUMMARY),
             np.empty((len(vectors), self.ballot.depth), EVIDENCE),
         )
-        step = max(len(vectors), 1) if distinct else _BATCH_NEIGHBOURS // self.ballot.depth
+        step = max(len(vectors) if distinct else self.gallery.batch_neighbours // self.ballot.depth, 1)
         for start in range(0, len(vectors), step):
             rows = slice(start, start + step)
             hearing, slots = self._hear(self.gallery.view.project(vectors[rows]))
             summary[rows] = rule_on(hearing, self.rule).summary
             while distinct and _withdraw_rival_claims(hearing.cases, summary):
                 summary[rows] = rule_on(hearing, self.rule).summary
-            stored, angles = self.gallery.index.columns["vectors"], np.empty(len(slots))
-            judge_direction(stored, vectors[rows], slots, self.rule.ood_angle, summary[rows], angles)
+            check_direction(self.gallery, vectors[rows], slots, self.rule.ood_angle, summary[rows])
             evidence[rows] = hearing.evidence
         return summary, self.gallery.view.reported(evidence)
 

@@ -89,8 +89,12 @@ class Gallery:
     """Examples and denials under their ids, in the slots from 0 to `len(gallery)`.
 
     The vectors are kept beside the points, so that another view can be taken without loss.
-    Slots change at any removal.
+    Slots change at any removal. A subclass may hold points and vectors elsewhere, so read them by `rows`,
+    `excerpt` or `vectors_in`, unless the gallery `is_local`.
     """
+
+    is_local = True
+    batch_neighbours = 2**17  # handled at a time, which bounds the working memory
 
     def __init__(
         self, view: View, examples: Examples, recall: float = 1.0, layout: archive.State | None = None
@@ -99,7 +103,7 @@ class Gallery:
         self.width, self.dtype = examples.vectors.shape[1], examples.vectors.dtype
         columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in _COLUMNS.items()}
         columns["vectors"] = (self.dtype, (self.width,))
-        self.index = Index(view.out_width, view.distance, 1 - (1 - recall) / _STRICTER, columns=columns)
+        self.index: Index = self._new_index(1 - (1 - recall) / _STRICTER, columns)
         self.sums, self.masses, self.sizes = np.zeros((0, view.out_width)), np.zeros(0), np.zeros(0, np.int64)
         self._arrays: Arrays | None = None
         self.add_many(examples, view.project(examples.vectors), layout)
@@ -111,9 +115,20 @@ class Gallery:
         """One of the fields of `Examples`, by slot. Do not keep it across a change."""
         return (self.index.ids if name == "ids" else self.index.columns[name])[: len(self)]
 
+    def rows(self, name: str, slots: Any = slice(None)) -> np.ndarray:
+        """The "points", or a field of `Examples`, in some slots: a copy, unless `slots` is a slice."""
+        return (self.index.points[: len(self)] if name == "points" else self.column(name))[slots]
+
     def examples(self, slots: Any) -> Examples:
-        """The points in some slots: a copy, unless `slots` is a slice."""
-        return Examples(*(self.column(name)[slots] for name in Examples._fields))
+        return Examples(*(self.rows(name, slots) for name in Examples._fields))
+
+    def excerpt(self, slots: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        """Arrays that hold at least these slots, and where in them each one is."""
+        return self.arrays, slots
+
+    def vectors_in(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `excerpt`, for the vectors."""
+        return self.index.columns["vectors"], slots
 
     def under(self, view: View) -> "Gallery":
         """The same examples, in the same slots, seen through another view."""
@@ -157,16 +172,17 @@ class Gallery:
         _assign_directly()(self.arrays, slot, code, weight)
 
     def add_many(self, examples: Examples, points: np.ndarray, layout: archive.State | None = None) -> None:
-        self._make_room(int(np.maximum(examples.codes, denial(examples.codes)).max(initial=0)))
+        self._make_room_for(examples.codes)
         self._arrays, start = None, len(self)
-        self.index.extend(points, examples.ids, layout)
+        self._extend(examples, points, layout)
         for name, column in self.index.columns.items():
             column[start : len(self)] = getattr(examples, name)
-        _count_range(self.arrays, start, len(self))
+        by_slot = {name: self.column(name)[start:] for name in ("codes", "weights")}
+        _count_slots(self.arrays._replace(points=points, **by_slot), np.arange(len(points)), 1)
 
     def remove_many(self, ids: np.ndarray) -> None:
         """Remove points that are all here."""
-        _uncount(self.arrays, self.index.slots_of(ids))
+        self._tally(self.index.slots_of(ids), -1)
         self._arrays = None
         self.index.remove_many(ids)
 
@@ -174,16 +190,21 @@ class Gallery:
         """Multiply the weight in each slot."""
         self.column("weights")[:] = np.maximum(self.column("weights") * factors, LIGHTEST)
         self.sums[:], self.masses[:], self.sizes[:] = 0, 0, 0
-        _count_range(self.arrays, 0, len(self))
+        self._tally(np.arange(len(self)), 1)
 
     def confirm(self, slot: int) -> None:
         """Note that the user has given a point its label."""
         self.column("sources")[slot] = TAUGHT
 
-    def recode(self, slot: int, code: int) -> None:
-        """Move a point to another class."""
+    def recode(self, slots: np.ndarray, code: int) -> None:
+        """Move points to another class."""
         self._make_room(code)
-        _assign_directly()(self.arrays, slot, code, self.arrays.weights[slot])
+        self._tally(slots, -1)
+        self.column("codes")[slots] = code
+        self._tally(slots, 1)
+
+    def wipe(self) -> None:
+        """Clear the bytes of removed points from any files. This gallery has none."""
 
     def state(self) -> archive.State:
         # The sums could be made again, but not to the last bit, and a restored model must answer the same.
@@ -194,9 +215,11 @@ class Gallery:
             **totals,
         }
 
-    @classmethod
-    def from_state(cls, state: archive.State, view: View, n_codes: int, recall: float) -> "Gallery":
-        gallery = cls(view, Examples.from_state(state["examples"], n_codes), recall, state["layout"])
+    @staticmethod
+    def from_state(state: archive.State, view: View, n_codes: int, recall: float, store: Any) -> "Gallery":
+        gallery = new_gallery(
+            view, Examples.from_state(state["examples"], n_codes), recall, store, state["layout"]
+        )
         rows, codes = len(state["masses"]), gallery.column("codes")
         if np.maximum(codes, denial(codes)).max(initial=0) >= rows:
             raise ValueError("a class has no totals")
@@ -204,6 +227,18 @@ class Gallery:
         gallery.masses = archive.checked(state["masses"], "f8", rows).copy()
         gallery.sizes, gallery._arrays = _padded(gallery.sizes[:rows], rows), None
         return gallery
+
+    def _new_index(self, recall: float, columns: dict[str, Any]) -> Any:
+        return Index(self.view.out_width, self.view.distance, recall, columns=columns)
+
+    def _extend(self, examples: Examples, points: np.ndarray, layout: archive.State | None) -> None:
+        self.index.extend(points, examples.ids, layout)
+
+    def _tally(self, slots: np.ndarray, sign: int) -> None:
+        _count_slots(*self.excerpt(slots), sign)
+
+    def _make_room_for(self, codes: np.ndarray) -> None:
+        self._make_room(int(np.maximum(codes, denial(codes)).max(initial=0)))
 
     def _make_room(self, code: int) -> None:
         if code >= len(self.sizes):
@@ -214,6 +249,15 @@ class Gallery:
             self._arrays = None
 
 
+def new_gallery(
+    view: View, examples: Examples, recall: float, store: Any, layout: archive.State | None = None
+) -> Gallery:
+    """A gallery in this process, or on the shards of `store`."""
+    if store is None:
+        return Gallery(view, examples, recall, layout)
+    return store.new_gallery(view, examples, recall)
+
+
 def _padded(array: np.ndarray, rows: int) -> np.ndarray:
     longer = np.zeros((rows, *array.shape[1:]), array.dtype)
     longer[: len(array)] = array
@@ -222,9 +266,9 @@ def _padded(array: np.ndarray, rows: int) -> np.ndarray:
 
 @helper
 def _count(gallery: Arrays, slot: int, sign: int) -> None:
-    """Put a point into its class's totals, or take it out. A slot with no weight yet counts for nothing."""
+    """Put a point into its class's totals, or take it out."""
     code, weight = gallery.codes[slot], sign * np.float64(gallery.weights[slot])
-    if code >= 0 and weight:
+    if code >= 0:
         gallery.sizes[code] += sign
         stays = gallery.sizes[code] > 0  # an empty class keeps no trace, not even rounding errors
         gallery.masses[code] = (gallery.masses[code] + weight) * stays
@@ -234,20 +278,13 @@ def _count(gallery: Arrays, slot: int, sign: int) -> None:
 
 
 @kernel(allocates=False)
-def _count_range(gallery: Arrays, start: int, stop: int) -> None:
-    for slot in range(start, stop):
-        _count(gallery, slot, np.int64(1))
-
-
-@kernel(allocates=False)
-def _uncount(gallery: Arrays, slots: np.ndarray) -> None:
+def _count_slots(gallery: Arrays, slots: np.ndarray, sign: int) -> None:
     for slot in slots:
-        _count(gallery, slot, np.int64(-1))
+        _count(gallery, slot, sign)
 
 
 @kernel(allocates=False)
 def _assign(gallery: Arrays, slot: int, code: int, weight: float) -> None:
-    _count(gallery, slot, np.int64(-1))
     gallery.codes[slot], gallery.weights[slot] = code, weight
     _count(gallery, slot, np.int64(1))
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from openknn.jit import kernel
-from openknn.recognition.decider import Hearing, hear
+from openknn.recognition.decider import Hearing, check_direction, hear
 from openknn.recognition.gallery import Arrays, Gallery
-from openknn.recognition.judge import judge_direction
 from openknn.recognition.sample import Probes
 from openknn.recognition.verdict import NONE, NOVEL, SUMMARY
 from openknn.recognition.vote import Ballot
@@ -57,10 +56,9 @@ def hear_held_out(gallery: Gallery, probes: Probes, ballot: Ballot, slope: float
 
 def angles_to_nearest(gallery: Gallery, vectors: np.ndarray, slots: np.ndarray) -> np.ndarray:
     """What `judge_direction` would measure for each vector, if it were novel."""
-    summary, angles = np.zeros(len(vectors), SUMMARY), np.zeros(len(vectors))
+    summary = np.zeros(len(vectors), SUMMARY)
     summary["status"] = NOVEL
-    judge_direction(gallery.index.columns["vectors"], vectors, slots, np.inf, summary, angles)
-    return angles
+    return check_direction(gallery, vectors, slots, np.inf, summary)
 
 
 def find_bursts(gallery: Gallery, probes: Probes) -> Bursts:

@@ -19,7 +19,7 @@ MARGIN, REACH, SMALLNESS = 5, 6, 7
 HANDICAP_SHARE = 0.5  # all of it would let strangers into small classes, unless classes lie well apart
 _SLIGHT_HANDICAP = 0.05
 _RIVAL_SHARPNESS = 8.0  # several close rivals count for a little more than one
-_DIRECTION_NEIGHBOURS = 8
+DIRECTION_NEIGHBOURS = 8
 _TOO_CLOSE = 0.5  # of the best class's probability
 
 
@@ -187,7 +187,7 @@ def judge_direction(
     for i in range(len(queries)):
         if summary[i].status == NOVEL and slots[i, 0] != NONE:
             query, squares, count = queries[i], 0.0, 0
-            while count < min(_DIRECTION_NEIGHBOURS, slots.shape[1]) and slots[i, count] != NONE:
+            while count < min(DIRECTION_NEIGHBOURS, slots.shape[1]) and slots[i, count] != NONE:
                 neighbour, count = vectors[slots[i, count]], count + 1
                 product = query_square = neighbour_square = 0.0
                 for j in range(np.uint64(len(query))):

@@ -15,7 +15,7 @@ from openknn.recognition.decider import Decider
 from openknn.recognition.drift.ageing import Ageing
 from openknn.recognition.drift.displacement import Drifter
 from openknn.recognition.events import ClassAdded, Subscribers
-from openknn.recognition.gallery import INFERRED, MERGED, Examples, Gallery, denial
+from openknn.recognition.gallery import INFERRED, MERGED, Examples, Gallery, denial, new_gallery
 from openknn.recognition.options import Options
 from openknn.recognition.pruning.cap import thin
 from openknn.recognition.upkeep import Upkeep, blank_decider
@@ -173,7 +173,7 @@ class Model:
     def relabel(self, slot: int, label: Any) -> None:
         gallery, code = self.gallery, self.encode(label)
         before = gallery.column("codes")[[slot]]
-        gallery.recode(slot, code)
+        gallery.recode(np.array([slot]), code)
         gallery.confirm(slot)
         self.upkeep.sample.recode("ids", gallery.column("ids")[slot], code)
         self._points_left(before)
@@ -187,8 +187,7 @@ class Model:
             return
         gallery, target = self.gallery, others.codes[new]
         for before, after in (code, target), (denial(code), denial(target)):
-            for slot in gallery.slots_of_class(before).tolist():
-                gallery.recode(slot, after)
+            gallery.recode(gallery.slots_of_class(before), after)
         self.upkeep.sample.recode("codes", code, target)
         if code in self.upkeep.tuned_on:
             self.upkeep.tuned_on.add(target)
@@ -201,6 +200,7 @@ class Model:
         for code in codes:
             self.codebook = self.codebook.replaced(code, None)
         self.decider = self.upkeep.without(self.decider, codes)
+        self.gallery.wipe()
 
     def set_metric(self, metric: Any) -> None:
         options = Options.checked(**msgspec.structs.asdict(self.options) | {"metric": metric})
@@ -225,8 +225,8 @@ class Model:
         view = blank_decider(typical, self.options).gallery.view  # serves until `tune` has chosen
         if sample.reserve is not None:
             sample.reserve = sample.reserve._replace(examples=sample.reserve.examples.widened(int(width)))
-        wider = Decider(Gallery(view, examples, self.options.recall), self.decider.ballot, self.decider.rule)
-        self.decider = self.upkeep.tune(wider)[0]
+        wider = new_gallery(view, examples, self.options.recall, self.options.store)
+        self.decider = self.upkeep.tune(Decider(wider, self.decider.ballot, self.decider.rule))[0]
 
     def state(self) -> archive.State:
         return {
@@ -241,8 +241,8 @@ class Model:
         }
 
     @classmethod
-    def from_state(cls, state: archive.State) -> "Model":
-        options, labels = Options.from_state(state["options"]), state["labels"]
+    def from_state(cls, state: archive.State, store: Any) -> "Model":
+        options, labels = Options.from_state(state["options"], store), state["labels"]
         decider: Any = state["decider"] and Decider.from_state(state["decider"], options, len(labels))
         width = decider and decider.gallery.width
         model = cls(options, Intake.from_state(state["intake"], width, state.get("encoder")))

@@ -32,6 +32,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     drift: bool = False
     half_life: int | None = None
     seed: int = 0
+    store: Any = None  # where the points are, which is no part of the model
 
     @classmethod
     def checked(cls, **given: Any) -> "Options":
@@ -55,30 +56,39 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         metric = self.metric
         is_own = type(metric).__name__ in metrics.__all__ and hasattr(metric, "state")
         saved = {"kind": type(metric).__name__, "state": metric.state()} if is_own else metric
-        return msgspec.structs.asdict(self) | {"metric": saved}
+        return self._of_the_model() | {"metric": saved}
 
     @classmethod
-    def from_state(cls, state: archive.State) -> "Options":
+    def from_state(cls, state: archive.State, store: Any = None) -> "Options":
         metric = state["metric"]
         if isinstance(metric, dict) and metric["kind"] in metrics.__all__:
             metric = getattr(metrics, metric["kind"]).from_state(metric["state"])
-        return cls.checked(**state | {"metric": metric})
+        return cls.checked(**state | {"metric": metric, "store": store})
 
     @property
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         usual = Options()
-        return {
-            name: value
-            for name, value in msgspec.structs.asdict(self).items()
-            if value != getattr(usual, name)
-        }
+        return {name: value for name, value in self._of_the_model().items() if value != getattr(usual, name)}
 
     @property
     def fixed_metric(self) -> Any:
         """The metric that tuning must leave alone, if any. A plain distance needs a fixed unit."""
         has_distance = self.threshold is not None or self.ood_threshold is not None
         return "euclidean" if self.metric is None and has_distance else self.metric
+
+    def _of_the_model(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "store"}
+
+
+def as_store(name: str, value: Any) -> Any:
+    if not hasattr(value, "new_gallery"):
+        raise InputError(f"{name} must be an openknn.ray.ShardedStore; got {value!r:.80}")
+    if len(value) or (value.metric, value.recall) != ("euclidean", 1):
+        raise InputError(
+            f"{name} must be empty and plain; give the points, metric and recall to the Recognizer"
+        )
+    return value
 
 
 def _number(kind: type, fits: Any, wanted: str) -> Any:
@@ -119,6 +129,7 @@ _CHECKS = {
     "k": _number(int, lambda k: 1 <= k <= MAX_K, f"a whole number from 1 to {MAX_K:,}"),
     "vote": _vote,
     "metric": _metric,
+    "store": as_store,
     "max_points": _count,
     "recall": _number(float, lambda recall: 0 < recall <= 1, "above 0 and at most 1, such as 0.95"),
     "auto_enroll": _switch,

@@ -20,7 +20,7 @@ from openknn.recognition.discovery.groups import Group
 from openknn.recognition.events import Event
 from openknn.recognition.gallery import Examples, denial
 from openknn.recognition.model import Model
-from openknn.recognition.options import Options
+from openknn.recognition.options import Options, as_store
 from openknn.recognition.pruning.pruner import Pruning, prune
 from openknn.recognition.review import Enrolment, Suspect
 from openknn.recognition.tuning import Tuning
@@ -66,6 +66,8 @@ class Recognizer:
         function from one item to its vector.
     seed : int
         The same seed and the same calls give the same model.
+    store : openknn.ray.ShardedStore
+        Keep the points on its shards. The model and its files are the same as without.
 
     Examples
     --------
@@ -95,11 +97,12 @@ class Recognizer:
         half_life: int | None = None,
         encoder: Any = None,
         seed: int = 0,
+        store: Any = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Options.__struct_fields__}
         self._model = Model(Options.checked(**given), Intake(encoder))
         self._discoverer: Discoverer | None = None  # from the first observation on
-        self._lock = threading.RLock()
+        self._make_locks()
 
     # Learning
 
@@ -108,7 +111,7 @@ class Recognizer:
 
         A weight of 2 gives the example twice the say of its neighbours.
         """
-        with self._lock:
+        with self._write_lock:
             model = self._model
             (decider, vector), id = model.admit(x), model.next_id
             model.add(decider, id, vector, label, as_weight(weight))
@@ -228,7 +231,7 @@ class Recognizer:
         The latest 4,096 novel points are held, to be grouped. So many others are kept too, so that
         `relabel` can give any of them a label that arrives late.
         """
-        with self._lock:
+        with self._write_lock:
             model = self._model
             decider, vector = model.admit(x)
             summary, evidence = decider.one(vector)
@@ -365,8 +368,10 @@ class Recognizer:
         archive.write(path, "recognizer", self.state())
 
     @classmethod
-    def load(cls, path: str | os.PathLike) -> Self:
-        return cls.from_state(archive.read(path, "recognizer"))
+    def load(cls, path: str | os.PathLike, store: Any = None) -> Self:
+        """Read a saved model, into this process or onto the shards of `store`."""
+        allocate = np.empty if store is None else as_store("store", store).shards.allocate
+        return cls.from_state(archive.read(path, "recognizer", allocate), store)
 
     @classmethod
     def open(cls, folder: str | os.PathLike, **options: Any) -> Any:
@@ -381,22 +386,28 @@ class Recognizer:
             return self._model.state() | {"discovery": self._discoverer and self._discoverer.state()}
 
     @classmethod
-    def from_state(cls, state: archive.State) -> Self:
+    def from_state(cls, state: archive.State, store: Any = None) -> Self:
         model = cls.__new__(cls)
-        model.__setstate__(state)
+        model.__setstate__(state, store if store is None else as_store("store", store))
         return model
 
     def __getstate__(self) -> archive.State:
         return self.state() | {"encoder": self.encoder}  # unlike a file, a pickle can hold a function
 
     @archive.restoring()
-    def __setstate__(self, state: archive.State) -> None:
-        self._model, self._lock = Model.from_state(state), threading.RLock()
+    def __setstate__(self, state: archive.State, store: Any = None) -> None:
+        self._model = Model.from_state(state, store)
+        self._make_locks()
         self._discoverer = state["discovery"] and Discoverer.from_state(state["discovery"], self._model)
+
+    def _make_locks(self) -> None:
+        """They are one lock. On shards, taking it for a write also sees to it that the write can finish."""
+        self._lock, store = threading.RLock(), self._model.options.store
+        self._write_lock = self._lock if store is None else store.shards.changing(self._lock)
 
     @contextmanager
     def _changing(self) -> Iterator[Model]:
-        with self._lock:
+        with self._write_lock:
             yield self._model
             self._model.events.deliver()
 

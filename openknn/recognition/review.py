@@ -72,7 +72,7 @@ def lookalikes(decider: Decider, vectors: np.ndarray, code: int, labels: Sequenc
 def odd_rows(decider: Decider, examples: Examples) -> list[int]:
     """Of these stored examples of one class, those that lie far out and that the rest would not let in."""
     gallery, code = decider.gallery, examples.codes[0]
-    peers = gallery.arrays.points[gallery.slots_of_class(code)[-_MOST_PEERS:]]
+    peers = gallery.rows("points", gallery.slots_of_class(code)[-_MOST_PEERS:])
     if len(peers) < 3:
         return []
     middle = np.median(peers, axis=0)

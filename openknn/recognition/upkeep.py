@@ -7,7 +7,7 @@ from openknn import archive
 from openknn.recognition import holdout, tuning
 from openknn.recognition.calibration import Rates, Trial, fit_rule, try_examples
 from openknn.recognition.decider import Decider
-from openknn.recognition.gallery import INFERRED, Examples, Gallery
+from openknn.recognition.gallery import INFERRED, Examples, Gallery, new_gallery
 from openknn.recognition.judge import Rule
 from openknn.recognition.options import Options
 from openknn.recognition.sample import Probes, Sample
@@ -210,7 +210,9 @@ class Upkeep:
 def blank_decider(vectors: np.ndarray, options: Options) -> Decider:
     """A decider that knows nothing, for vectors like these."""
     examples = Examples.taught(np.arange(len(vectors)), vectors, 0, 1)
-    gallery = Gallery(tuning.usual_view(examples, options), examples.take(slice(0)), options.recall)
+    gallery = new_gallery(
+        tuning.usual_view(examples, options), examples.take(slice(0)), options.recall, options.store
+    )
     rule = Rule(SUPPORT_ALONE, USUAL_NOVELTY, np.empty(0), threshold=-np.inf)
     return Decider(gallery, tuning.usual_ballot(options), rule)
 

@@ -65,3 +65,4 @@ def frozen(store, shard):
     finally:
         store.shards.timeout = timeout
         os.kill(process, signal.SIGCONT)
+        process_of(store, shard)

@@ -187,7 +187,7 @@ def test_class_totals_follow_every_change(seed):
     for id in range(10, 60):
         vector = rng.normal(size=3).astype("f4")
         gallery.add(id, vector, vector, int(rng.integers(5)), rng.uniform(0.5, 2))
-        gallery.recode(int(rng.integers(len(gallery))), int(rng.integers(6)))
+        gallery.recode(rng.integers(len(gallery), size=1), int(rng.integers(6)))
         if rng.random() < 0.7:
             gallery.remove_many(rng.choice(gallery.column("ids"), 1))
     stored = gallery.examples(slice(None))

@@ -10,7 +10,7 @@ _EDITORS = 3
 
 def condense(gallery: Gallery) -> np.ndarray:
     """Hart's rule: keep only the points that those kept so far would misname, until there is none."""
-    points, codes, slots = gallery.arrays.points, gallery.column("codes").tolist(), _examples(gallery)
+    points, codes, slots = gallery.rows("points"), gallery.column("codes").tolist(), _examples(gallery)
     kept, waiting = Index(gallery.view.out_width, gallery.view.distance), slots.tolist()
     nearest, distance = np.empty(1, np.int64), np.empty(1, np.float32)
     while True:
@@ -31,7 +31,7 @@ def condense(gallery: Gallery) -> np.ndarray:
 def edit(gallery: Gallery) -> np.ndarray:
     """Wilson's rule: drop the points that their three nearest neighbours outvote, but never a whole class."""
     codes, slots = gallery.column("codes"), _examples(gallery)
-    near = gallery.index.nearest_many(gallery.arrays.points[slots], _EDITORS + 1)[0]
+    near = gallery.index.nearest_many(gallery.rows("points", slots), _EDITORS + 1)[0]
     others = np.argsort(near == slots[:, None], axis=1, kind="stable")[:, :-1]
     votes = codes[np.take_along_axis(near, others, axis=1)]
     for_each_vote = (votes[:, :, None] == votes[:, None, :]).sum(axis=2) * (votes >= 0)

@@ -47,7 +47,7 @@ def plan(gallery: Gallery, weights: np.ndarray, budget: int, block: int, share: 
     rows = np.argsort(kinds, kind="stable")[np.count_nonzero(codes < 0) :]
     bounds = np.flatnonzero(np.diff(kinds[rows], prepend=NONE, append=NONE))
     merges = np.empty(len(rows), MERGE)
-    count = list_merges(gallery.arrays.points, weights, rows, bounds, block, share, merges)
+    count = list_merges(gallery.rows("points"), weights, rows, bounds, block, share, merges)
     merges = merges[np.argsort(merges["cost"][:count], kind="stable")]
     spare = np.bincount(kinds[rows]) - max(int(_FAIR_SHARE * budget / (len(bounds) - 1)), 1)
     merged_kinds = kinds[merges["kept"]]
@@ -66,7 +66,7 @@ def merging(gallery: Gallery, merges: np.ndarray) -> Cut:
     prototypes, weights = gallery.examples(slots[newest]), gallery.column("weights")[slots]
     masses, means = np.bincount(into, weights), np.zeros(prototypes.vectors.shape)
     is_binary = gallery.view.distance in ("hamming", "jaccard")
-    average(gallery.index.columns["vectors"], slots, weights / masses[into], into, is_binary, means)
+    average(*gallery.vectors_in(slots), weights / masses[into], into, is_binary, means)
     if is_binary:  # a feature is present if most of the parts have it
         means = means.round()
     has_direction = means.any(axis=1, keepdims=True)  # the cosine metric would refuse a zero
