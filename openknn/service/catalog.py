@@ -14,10 +14,11 @@ from openknn.service import snapshots
 from openknn.service.forms import METRIC
 from openknn.service.hosted import Hosted
 from openknn.service.journal import refusal
-from openknn.service.operations import model_class
-from openknn.service.stored import Stored, founding
+from openknn.service.operations import DEFAULT_KIND, model_class
+from openknn.service.stored import Reader, Stored, founding
 
 MAX_MODELS = 256
+SHARDS_FOLDER = "shards.partial"  # of use only while its server runs
 # No dot or slash, so a name stays inside the folder; no capitals, which some file systems do not tell apart.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
@@ -40,18 +41,22 @@ def new_model(kind: str, options: dict[str, Any]) -> Any:
 
 
 class Catalog:
-    """Models by name. Without a folder they live in memory. A stored model is read on first use."""
+    """Models by name. Without a folder they live in memory. A stored model is read on first use.
+
+    If `store` is set to a ShardedStore before that, a stored recognizer keeps its points there.
+    """
 
     def __init__(
         self, folder: archive.FilePath | None, background: snapshots.Writer = snapshots.copied
     ) -> None:
         self._background = background
+        self.store: Any = None
         self.folder = None if folder is None else Path(folder).expanduser().resolve()
         self.opened: dict[str, Hosted] = {}
         self.names: set[str] = set()
         if self.folder:
             self._lock = _claim(self.folder)
-            for leftover in self.folder.glob("*.model.partial"):
+            for leftover in (*self.folder.glob("*.model.partial"), *self.folder.glob(SHARDS_FOLDER)):
                 shutil.rmtree(leftover)
             self.names = {path.stem for path in self.folder.glob("*.model") if _NAME.fullmatch(path.stem)}
 
@@ -59,7 +64,7 @@ class Catalog:
         if name not in self.opened:
             if name not in self.names or not self.folder:
                 raise NotFoundError(f"there is no model {_checked(name)!r}; `create` it, or see `stats`")
-            self.opened[name] = Stored(model_folder(self.folder, name), self._background)
+            self.opened[name] = self._read(model_folder(self.folder, name))
         return self.opened[name]
 
     def create(self, name: str, kind: str, options: dict[str, Any]) -> None:
@@ -96,7 +101,7 @@ class Catalog:
                 raise refusal(error) from error
         self.names.add(name)
         self.opened[name] = (
-            Stored(model_folder(self.folder, name), self._background) if self.folder else Hosted(kind, model)
+            self._read(model_folder(self.folder, name)) if self.folder else Hosted(kind, model)
         )
 
     def drop(self, name: str) -> None:
@@ -113,6 +118,17 @@ class Catalog:
             shutil.rmtree(doomed)
         self.opened.pop(name, None)
         self.names.discard(name)
+
+    def _read(self, folder: Path) -> Stored:
+        if (store := self.store) is None:
+            return Stored(folder, self._background)
+
+        def restore(kind: str, state: archive.State) -> Any:
+            sharding = {"store": store} if kind == DEFAULT_KIND else {}
+            return model_class(kind).from_state(state, **sharding)
+
+        # A forked child could not reach the shards.
+        return Stored(folder, snapshots.copied, Reader(restore=restore, allocate=store.shards.allocate))
 
     def _is_untouched(self, name: str) -> bool:
         """Whether the model is just what a plain `create` makes, so that replacing it loses nothing."""

@@ -30,6 +30,7 @@ def open_recognizer(folder: FilePath, **options: Any) -> "DurableRecognizer":
     # No file can hold a function, so it stays out here, and the journal gets the vectors that it makes.
     intake = None if isinstance(options.get("encoder"), str | None) else Intake(options.pop("encoder"))
     catalog = Catalog(folder)
+    catalog.store = options.get("store")
     try:
         catalog.create(DEFAULT_MODEL, DEFAULT_KIND, options)
         return DurableRecognizer(catalog, intake)

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import zmq
 
 from openknn.errors import InputError
 from openknn.service import addresses, protocol, snapshots
-from openknn.service.catalog import Catalog, new_model
+from openknn.service.catalog import SHARDS_FOLDER, Catalog, new_model
 from openknn.service.dispatch import Dispatcher
 from openknn.service.keys import Access
 from openknn.service.operations import DEFAULT_KIND, DEFAULT_MODEL, model_class
@@ -44,6 +45,7 @@ class Settings:
     output: Endpoint | None = None
     events: Endpoint | None = None
     metrics: int | None = None
+    new_store: Callable[..., Any] | None = None  # makes a ShardedStore, given its `folder`
 
     def __post_init__(self) -> None:
         streams = [endpoint[1] for endpoint in (self.input, self.output, self.events) if endpoint]
@@ -58,6 +60,8 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the loop runs, stop at once
     catalog = Catalog(settings.data, snapshots.forked if sys.platform == "linux" else snapshots.copied)
     try:
+        if settings.new_store and catalog.folder:
+            catalog.store = settings.new_store(folder=catalog.folder / SHARDS_FOLDER)
         warm_up(DEFAULT_KIND)
         gc.freeze()  # or each full collection would walk all of numba while clients wait
         _open_models(catalog, settings)
@@ -65,13 +69,15 @@ def serve(settings: Settings) -> None:
             Server(Dispatcher(catalog), sockets, settings).run()
     finally:
         catalog.close()
+        if catalog.store is not None:
+            catalog.store.close()
     log.info("stopped")
 
 
 def _open_models(catalog: Catalog, settings: Settings) -> None:
     wake(DEFAULT_KIND, new_model(DEFAULT_KIND, settings.options))  # a misspelt encoder must not be stored
     if settings.load:
-        catalog.add(DEFAULT_MODEL, DEFAULT_KIND, model_class(DEFAULT_KIND).load(settings.load))
+        catalog.add(DEFAULT_MODEL, DEFAULT_KIND, model_class(DEFAULT_KIND).load(settings.load, catalog.store))
     if settings.options or DEFAULT_MODEL not in catalog.names:
         catalog.create(DEFAULT_MODEL, DEFAULT_KIND, settings.options)
     for name in sorted(catalog.names):

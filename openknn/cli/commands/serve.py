@@ -1,6 +1,7 @@
 """`openknn serve`."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,10 @@ def _stream(name: str, patterns: list[str], help: str) -> Any:
 @click.option(
     "--metrics", type=click.IntRange(0, 65535), metavar="PORT", help="Serve Prometheus on loopback."
 )
+@click.option(
+    "--ray", metavar="ADDRESS", help='Keep the points on this Ray cluster: HOST:PORT, "auto" or "local".'
+)
+@click.option("--shards", type=click.IntRange(1), metavar="N", help="On how many Ray actors.")
 def serve(
     bind: str | None,
     data: Path | None,
@@ -49,6 +54,8 @@ def serve(
     key: Path | None,
     allow_read: tuple[Path, ...],
     allow_write: tuple[Path, ...],
+    ray: str | None,
+    shards: int | None,
     **others: Any,
 ) -> None:
     """Serve models over ZeroMQ. A write is on disk before it is acknowledged.
@@ -63,6 +70,14 @@ def serve(
         raise click.UsageError("--memory keeps nothing on disk; leave it out, or leave out --data")
     if (allow_read or allow_write) and not key:
         raise click.UsageError("a list of clients needs the server's own --key; `openknn keygen` makes one")
+    if bool(ray) != bool(shards):
+        raise click.UsageError("--ray and --shards go together; give both or neither")
+    if ray and memory:
+        raise click.UsageError("shards keep their points on disk; leave out --memory, or --ray")
+    if shards:
+        from openknn.ray import ShardedStore
+
+        others["new_store"] = partial(ShardedStore, shards=shards, address=ray)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("openknn").setLevel(logging.INFO)
     chosen = server.Settings(
