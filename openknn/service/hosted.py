@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from openknn.archive import State
-from openknn.errors import InputError
+from openknn.errors import InputError, ProtocolError
 from openknn.service import vectors
 from openknn.service.operations import PROPERTIES, Effect, Request
 from openknn.service.protocol import MSGPACK
@@ -35,7 +35,7 @@ class Hosted:
         if not operation.writes:
             return self._run([request])
         if self._receipts.has(request):
-            return operation.unpack(msgspec.msgpack.decode(self._receipts.result(request)))
+            return self._first_result(request)
         return self._write([request])
 
     def call_together(self, requests: list[Request]) -> Any:
@@ -77,6 +77,12 @@ class Hosted:
     def _note(self, event: Any) -> None:
         self._event_count += 1
         self._events.append((self._event_count, event))
+
+    def _first_result(self, request: Request) -> Any:
+        try:
+            return request.operation.unpack(msgspec.msgpack.decode(self._receipts.result(request)))
+        except msgspec.ValidationError:
+            raise ProtocolError(f"seq {request.seq} was another write's; give each a higher one") from None
 
     def _state(self) -> State:
         return self._model.state() | {"service": [self._receipts.state(), self._event_count]}

@@ -1,6 +1,7 @@
 """Real servers, killed, traced and starved. OPENKNN_TEST_KILLS=200 makes the long run."""
 
 import asyncio
+import itertools
 import os
 import random
 import re
@@ -11,6 +12,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ import pytest
 from openknn import AsyncClient, Client, Recognizer
 from openknn.errors import ServiceError, StorageError
 from openknn.service.process import ServerProcess
+from tests.service.test_client import comparable
 
 KILLS = int(os.environ.get("OPENKNN_TEST_KILLS", "3"))
 WIDTH = 8
@@ -62,6 +65,41 @@ def write_and_forget(address, done):
         return len(client)
 
 
+def discover_beside_a_twin(address, done, name, **options):
+    """Classes come and go under a cap. Every answer must be that of a model that never stopped."""
+    rng, twin, labelled = np.random.default_rng(len(name)), Recognizer(**options), set()
+    with Client(address, timeout=600, model=name) as client:
+
+        def both(verb, *arguments):
+            result = getattr(twin, verb)(*arguments)
+            assert comparable(getattr(client, verb)(*arguments)) == comparable(result), verb
+            return result
+
+        def around(centre, count):
+            return centre + rng.normal(size=(count, WIDTH))
+
+        client.create(**options)
+        known = 9 * np.eye(WIDTH)[:3]
+        for turn in itertools.count():
+            if turn % 8 == 0:
+                stranger = 9 * np.eye(WIDTH)[3 + turn // 8 % 5]
+            both("learn_many", around(known[turn % 3], 12), [turn % 3] * 12)
+            both("observe_many", around(stranger, 15))
+            both("relabel", both("observe", around(known[0], 1)[0]).id, 0)
+            for group in both("groups")[:1]:
+                if group.size > 30 and not options.get("auto_enroll"):
+                    both("name", group.id, f"named {turn}")
+            found = [label for label in twin.classes if isinstance(label, str)]
+            labelled.update(found)
+            for label in found[:-2]:
+                both("forget", label)
+            both("recognize_many", around(stranger / 2, 5))
+            assert (client.classes, client.rates) == (twin.classes, twin.rates)
+            if done.is_set() and labelled and 12 * turn > options["max_points"]:
+                return len(labelled)
+            time.sleep(0.02)
+
+
 def kill_at_random(server, chance):
     """Returns whether a snapshot was under way. Every other kill waits for one."""
     folder = server.folder / "data/default.model"
@@ -81,22 +119,27 @@ def kill_at_random(server, chance):
 def test_kills_lose_no_acknowledged_write_and_repeat_none():
     server, done, chance = ServerProcess("--set", "metric=euclidean"), threading.Event(), random.Random(0)
     server.command = (sys.executable, "-c", EAGER)
-    with server, ThreadPoolExecutor(4) as pool:
+    with server, ThreadPoolExecutor(6) as pool:
         writers = [
             pool.submit(write_singly, server.address, done, 0, 1),
             pool.submit(write_singly, server.address, done, 1, 5),
             pool.submit(write_pipelined, server.address, done, 2, observed := []),
         ]
         forgetter = pool.submit(write_and_forget, server.address, done)
+        discover = partial(pool.submit, discover_beside_a_twin, server.address, done, max_points=100)
+        discoverers = [discover("naming"), discover("enrolling", auto_enroll=True)]
         in_snapshot = 0
         try:
             for _ in range(KILLS):
+                if any(job.done() for job in (*writers, forgetter, *discoverers)):
+                    break  # it has failed
                 in_snapshot += kill_at_random(server, chance)
                 server.start()
         finally:
             done.set()
         written = [writer.result() for writer in writers]
         assert forgetter.result() == 0
+        found = [discoverer.result() for discoverer in discoverers]
         server.kill()
         with Recognizer.open(server.folder / "data") as model:
             assert model.classes == {label: len(rows) for label, rows in enumerate(written)}
@@ -107,6 +150,7 @@ def test_kills_lose_no_acknowledged_write_and_repeat_none():
                 assert list(ids) == sorted(set(ids))
                 assert model.recognize_many(np.array(X)).evidence["id"][:, 0].tolist() == list(ids)
     print(f"{KILLS} kills, {in_snapshot} during a snapshot; {len(every_id)} points acknowledged")
+    print("{} groups named and {} enrolled".format(*found))
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

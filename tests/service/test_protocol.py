@@ -89,6 +89,11 @@ def test_a_refusal_names_the_fault_and_echoes_the_key(ask, request_, code, words
     assert words in reply["error"]["message"]
 
 
+def test_a_seq_that_another_write_has_used_is_the_clients_fault(ask):
+    assert ask(op="observe", x=[1], client="me", seq=1)["ok"]
+    assert ask(op="learn", x=[1], label="ada", client="me", seq=1)["error"]["code"] == "bad_request"
+
+
 def test_extra_frames_are_refused(server, open_socket):
     for pattern in (zmq.REQ, zmq.DEALER):
         socket = open_socket(pattern, server.address)
