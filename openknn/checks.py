@@ -72,6 +72,8 @@ def _as_array(values: Any, width: int | None) -> np.ndarray:
         return values.toarray()
     if hasattr(type(values), "detach"):  # a tensor that tracks gradients refuses to convert
         values = values.detach()
+        if values.is_floating_point() and values.element_size() < 4:  # numpy has no bfloat16
+            values = values.float()
     if hasattr(type(values), "filled"):  # numpy.ma: what lies under the mask is not data
         values = values.astype(np.float64).filled(np.nan)
     try:

@@ -104,3 +104,9 @@ def test_width_has_limits():
 def test_checking_does_not_load_numba():
     code = "import sys, openknn.checks; assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_tensors_are_accepted():
+    torch = pytest.importorskip("torch")
+    for dtype in torch.float32, torch.bfloat16:
+        assert as_vector(torch.tensor([1, 2], dtype=dtype, requires_grad=True), 2).tolist() == [1, 2]

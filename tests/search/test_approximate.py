@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 
-from openknn import Store
+from openknn import Recognizer, Store
 from openknn.errors import DamagedFileError
 from openknn.search.index import Index
 from tests.search import naive
@@ -151,3 +151,21 @@ def test_a_removed_point_does_not_live_on_as_an_anchor(rng):
 def test_extreme_scales_keep_their_recall(rng, kind, scale):
     X, Q = manifold(rng, 4000) * np.float32(scale), manifold(rng, 200) * np.float32(scale)
     assert naive.recall(filled(X, kind).search_many(Q, 10).distances, Q, X) >= 0.885
+
+
+def test_a_recognizer_on_anchors_agrees_with_an_exact_one_and_with_its_file(rng, tmp_path):
+    classes = rng.integers(44, size=6600)
+    X = manifold(rng, 44, width=400)[classes] + manifold(rng, len(classes), width=400)
+    taught = np.flatnonzero(classes[:6000] < 40)
+    exact, approximate = Recognizer(metric="euclidean"), Recognizer(metric="euclidean", recall=0.95)
+    for model in exact, approximate:
+        model.learn_many(X[taught], classes[taught])
+    assert approximate._model.gallery.index.stats(32).recall < 1
+    approximate.save(tmp_path / "model")
+    models = exact, approximate, Recognizer.load(tmp_path / "model")
+    first, second, loaded = (list(model.recognize_many(X[6000:])) for model in models)
+    assert (
+        np.mean([(a.status, a.label) == (b.status, b.label) for a, b in zip(first, second, strict=True)])
+        >= 0.99
+    )
+    assert loaded == second
