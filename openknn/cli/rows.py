@@ -21,7 +21,8 @@ from openknn.inputs.columns import Named
 
 _ROWS = 2**15  # in a batch, which bounds the memory of its verdicts
 _TEXTS = 2**10
-_LESSON_ROWS, _LESSON_VALUES = 250_000, 2**24  # these fit in one message to a server
+_LESSON_ROWS, _LESSON_VALUES = 2**21, 2**24
+_MESSAGE_ROWS = 250_000  # the most that a server takes at once
 
 
 @dataclass(frozen=True)
@@ -86,16 +87,27 @@ class Rows:
             raise InputError(f"there are {count:,} rows but {len(labels):,} labels in {self._labels}")
         self._spelling.mention_near_twins()
 
-    def lessons(self) -> Iterator[tuple[Any, Any]]:
+    def lessons(self, is_remote: bool) -> Iterator[tuple[Any, Any]]:
         """X and y in large parts, since a model tunes itself better and less often on more rows at once."""
-        parts: list[Batch] = []
+        most = 16 * _TEXTS if self._is_text else _MESSAGE_ROWS if is_remote else _LESSON_ROWS
+        values: list[np.ndarray] = []
+        labels: list[Any] = []
         for batch in self:
-            rows, values = (sum(size(part.values) for part in [*parts, batch]) for size in (len, np.size))
-            if parts and (rows > (_TEXTS * 16 if self._is_text else _LESSON_ROWS) or values > _LESSON_VALUES):
-                yield _joined(parts)
-                parts = []
-            parts.append(batch)
-        yield _joined(parts)
+            rows = sum(map(len, values)) + len(batch.values)
+            if values and (rows > most or rows * batch.values[:1].size > _LESSON_VALUES):
+                yield self._joined(values, labels)
+            values.append(batch.values)
+            labels.append(batch.labels)
+        yield self._joined(values, labels)
+
+    def _joined(self, values: list[np.ndarray], labels: list[Any]) -> tuple[Any, Any]:
+        """Empties the lists, so that the parts are freed before the model needs memory."""
+        if not values:
+            raise InputError("there are no rows to read")
+        X, y = np.concatenate(values), np.concatenate(labels) if self._is_labelled else None
+        values.clear()
+        labels.clear()
+        return _for_model(X, self._names), y
 
     def vectors(self, values: np.ndarray) -> np.ndarray:
         """A batch's values, with texts encoded."""
@@ -191,10 +203,3 @@ def _names_of(block: Block, columns: list[str]) -> list[str] | None:
 
 def _for_model(values: np.ndarray, names: list[str] | None) -> Any:
     return values.tolist() if values.ndim == 1 else Named(names, values) if names else values
-
-
-def _joined(parts: list[Batch]) -> tuple[Any, Any]:
-    if not parts:
-        raise InputError("there are no rows to read")
-    labels = None if parts[0].labels is None else np.concatenate([part.labels for part in parts])
-    return _for_model(np.concatenate([part.values for part in parts]), parts[0].names), labels

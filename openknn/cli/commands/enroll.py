@@ -28,7 +28,10 @@ def enroll(place: str, label: str, files: tuple[Path, ...], settings: dict[str, 
     if not files and Path(label).is_file():
         raise click.UsageError(f"{label} is a file; give the label first, as in `enroll {place} ada {label}`")
     with models.changing(place, settings) as model:
-        spelling, lessons = Spelling(model.classes), Rows(files, model, **columns).lessons()
+        spelling, lessons = (
+            Spelling(model.classes),
+            Rows(files, model, **columns).lessons(models.is_address(place)),
+        )
         X, _ = next(lessons)
         if next(lessons, None):
             raise LimitError("these are too many rows for one enrolment; `openknn learn` takes any number")

@@ -23,7 +23,7 @@ def learn(place: str, files: tuple[Path, ...], settings: dict[str, Any], **colum
     with models.changing(place, settings) as model, progress("Learning") as bar:
         rows, count = Rows(files, model, **columns), 0
         try:
-            for X, y in rows.lessons():
+            for X, y in rows.lessons(models.is_address(place)):
                 model.learn_many(X, y)
                 count += len(y)
                 bar.update(len(y))
