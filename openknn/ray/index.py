@@ -13,7 +13,8 @@ from openknn.ray.shard import Rows
 from openknn.ray.shards import Shards
 from openknn.search.index import Index, Stats
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # scatters ids evenly, whatever their stride
+# Two rounds of mixing scatter any pattern of ids, such as a stride, or the sample that outlasts pruning.
+_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _FOUND_BYTES = 12  # an id and a distance
 
 Columns = Mapping[str, tuple[Any, Any]]
@@ -169,7 +170,8 @@ class ShardedIndex:
 
     def _shares(self, ids: np.ndarray) -> dict[int, np.ndarray]:
         """For each shard that any of the ids belong to, their positions."""
-        homes = (ids.astype(np.uint64) * _GOLDEN >> 32) * len(self._shards) >> 32
+        mixed = ids.astype(np.uint64) * _MIXERS[0]
+        homes = ((mixed ^ mixed >> 32) * _MIXERS[1] >> 32) * len(self._shards) >> 32
         return {shard: np.flatnonzero(homes == shard) for shard in np.unique(homes).tolist()}
 
     def _owe(self, verb: str, rows: Rows) -> None:

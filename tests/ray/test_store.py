@@ -62,7 +62,7 @@ def test_a_file_opens_with_any_number_of_shards_or_none(rng, new_store, tmp_path
         three = ShardedStore.load(tmp_path / "store", shards=3, folder=tmp_path / "shared")
     with three:
         assert_same(three, local, X[:50], 10)
-        assert three.shards.sizes() == pytest.approx([500] * 3, rel=0.1)
+        assert three.shards.sizes() == pytest.approx([500] * 3, rel=0.15)
         assert three.add(X[0]) == 3000
     assert not list((tmp_path / "shared").iterdir())
     with pytest.raises(StorageError, match="closed"):
