@@ -83,11 +83,9 @@ def peer(X, y, window):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder that holds keystroke.npz")
-    print(
-        f"{'':24}{'drift':>8}{'ageing':>8}{'neither':>8}", *(f"river {w:<5}" for w in WINDOWS), "last label"
-    )
+    print(f"{'':24}{'drift':>8}{'ageing':>8}", *(f"river {w:<5}" for w in WINDOWS), "last label")
     for name, X, y in streams(parser.parse_args().data):
-        figures = [ours(X, y, drift=True), ours(X, y, drift=True, half_life=CAP // 2), ours(X, y)]
+        figures = [ours(X, y, drift=True), ours(X, y, drift=True, half_life=CAP // 2)]
         figures += [peer(X, y, window) for window in WINDOWS]
         figures.append(100 * np.mean([a == b for a, b in itertools.pairwise(y)]))
         print(f"{name:24}" + "".join(f"{figure:8.1f}" for figure in figures), flush=True)
