@@ -80,7 +80,7 @@ def merging(gallery: Gallery, merges: np.ndarray) -> Cut:
 def cuts_down_to(gallery: Gallery, sample: Sample, budget: int, block: int) -> Iterator[Cut]:
     """Cuts that end at `budget` points, or at one a class. Each must be applied before the next is made."""
     while (excess := int(gallery.sizes.sum()) - max(budget, gallery.n_classes)) > 0:
-        share = min(3 * excess / len(gallery), 1)  # dense blocks give up more than the average
+        share = min(3 * excess / len(gallery), 1.0)  # dense blocks give up more than the average
         weights = gallery.column("weights").copy()
         weights[sample.unmerged(gallery)] *= _PROBE_SAY
         merges = plan(gallery, weights, budget, block, share)
