@@ -112,13 +112,13 @@ def deep(
     Parameters
     ----------
     n_components : int
-        The width of the output, 2 or more. By default at most 192.
+        The width of the output, 2 or more. By default at most 224.
     loss : {"classification", "contrastive", "triplet", "npairs", "proxy"}
     mining : {"hard", "semihard"}
         Learn from each point's nearest classmate and nearest rival, or from the triplets that are right by
         too small a margin. By default the triplet loss mines the latter, and the others use the whole batch.
     steps : int
-        How many batches to train on. By default this grows with the data, up to 2,000.
+        How many batches each of its three stacks trains on. By default up to 1,500, as the data grows.
 
     The other parameters are those of `nca`.
     """

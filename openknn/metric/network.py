@@ -7,46 +7,42 @@ import numpy as np
 
 from openknn import archive
 from openknn.checks import as_matrix, as_vector
-from openknn.errors import InputError
 from openknn.metric.base import Metric
 from openknn.search.embedding import Embedding
+
+Layers = Sequence[tuple[Any, Any]]
 
 _ROWS = 2_048  # at a time, which bounds the memory of the hidden layers
 
 
 class Network(Metric):
-    """Dense layers with ReLUs between them, beside a linear shortcut. Outputs have unit length.
+    """A few stacks of dense layers with ReLUs between them, beside a linear shortcut.
 
-    The last layer's output is scaled to unit length, and joined with the shortcut's. So a point that is
-    unlike the training data stays far away, even where the layers confidently mistake it.
+    The stacks' outputs are joined with equal lengths and a total length of 1, then with the shortcut's,
+    and the whole is scaled to unit length. So a point that is unlike the training data stays far away
+    unless all of them mistake it alike.
 
     Parameters
     ----------
     origin, scale : arrays of shape (n_features,)
         Subtracted from the input, and multiplied.
-    layers : sequence of (matrix, bias)
+    stacks : sequence of sequences of (matrix, bias)
     shortcut : array of shape (n_features, n_kept)
 
     Examples
     --------
-    >>> network = Network([0, 0], [1, 1], layers=[([[1], [1]], [0])], shortcut=[[0.25], [0]])
+    >>> network = Network([0, 0], [1, 1], stacks=[[([[1], [1]], [0])]], shortcut=[[0.25], [0]])
     >>> network.transform([[3, 4]])
     array([[0.8, 0.6]], dtype=float32)
     """
 
-    def __init__(self, origin: Any, scale: Any, layers: Sequence[tuple[Any, Any]], shortcut: Any) -> None:
-        self.width = width = len(origin)
-        self._entry = Embedding(width, origin=origin, scale=scale)
-        self._shortcut = Embedding(width, matrix=shortcut)
-        self._layers = []
-        for matrix, bias in layers:
-            layer = Embedding(width, matrix=matrix)
-            width = layer.out_width
-            self._layers.append((layer, as_vector(bias, width).astype(np.float32)))
-        if not self._layers:
-            raise InputError("a network needs at least one layer; for a plain map, use Linear")
-        self.out_width = width + self._shortcut.out_width
-        self._level, self._exit = Embedding(width, unit=True), Embedding(self.out_width, unit=True)
+    def __init__(self, origin: Any, scale: Any, stacks: Sequence[Layers], shortcut: Any) -> None:
+        self.width = len(origin)
+        self._entry = Embedding(self.width, origin=origin, scale=scale)
+        self._shortcut = Embedding(self.width, matrix=shortcut)
+        self._stacks = [_Stack(self.width, layers, len(stacks) ** -0.5) for layers in stacks]
+        self.out_width = sum(stack.out_width for stack in self._stacks) + self._shortcut.out_width
+        self._exit = Embedding(self.out_width, unit=True)
 
     def transform(self, X: Any) -> np.ndarray:
         X = as_matrix(X, self.width)
@@ -59,7 +55,7 @@ class Network(Metric):
         return {
             "origin": self._entry.origin,
             "scale": self._entry.scale,
-            "layers": [(layer.matrix, bias) for layer, bias in self._layers],
+            "stacks": [[(layer.matrix, bias) for layer, bias in stack.layers] for stack in self._stacks],
             "shortcut": self._shortcut.matrix,
         }
 
@@ -69,11 +65,26 @@ class Network(Metric):
         return cls(**state)
 
     def _forward(self, X: np.ndarray) -> np.ndarray:
-        values = inputs = _apply(self._entry, X)
-        for depth, (layer, bias) in enumerate(self._layers):
+        inputs = _apply(self._entry, X)
+        parts = [*(stack.forward(inputs) for stack in self._stacks), _apply(self._shortcut, inputs)]
+        return _apply(self._exit, np.concatenate(parts, axis=1))
+
+
+class _Stack:
+    """Dense layers, whose output is scaled to a fixed length."""
+
+    def __init__(self, width: int, layers: Layers, length: float) -> None:
+        self.layers = []
+        for matrix, bias in layers:
+            layer = Embedding(width, matrix=matrix)
+            width = layer.out_width
+            self.layers.append((layer, as_vector(bias, width).astype(np.float32)))
+        self.out_width, self._level = width, Embedding(width, unit=True, scale=np.full(width, length))
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        for depth, (layer, bias) in enumerate(self.layers):
             values = _apply(layer, np.maximum(values, 0) if depth else values) + bias
-        joined = np.concatenate([_apply(self._level, values), _apply(self._shortcut, inputs)], axis=1)
-        return _apply(self._exit, joined)
+        return _apply(self._level, values)
 
 
 def _apply(embedding: Embedding, X: np.ndarray) -> np.ndarray:

@@ -14,14 +14,13 @@ from openknn.metric.network import Network
 from openknn.metric.pairs import pair_squares
 
 _MOST_INPUTS = 128  # wider data is first cut to its leading principal directions
-_HIDDEN, _OUTPUTS = 256, 64
+_MEMBERS, _HIDDEN, _OUTPUTS = 3, 256, 96
 _BATCH, _FEWEST_PER_CLASS = 128, 4
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 300, 2_000
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 300, 1_500
 _RATE, _DECAY = 5e-3, 0.05
 _SHARPNESS = 10  # cosines times this are logits
 _MARGIN = 0.4
-_NOISE = 2.2  # a row's is from zero to this many times the usual distance to the nearest classmate
-_SHORTCUT = 1.4  # its usual length, beside the layers' 1
+_NOISE = 0.8  # of the usual distance to the nearest classmate
 _STRANGER_COSINE, _STRANGER_WEIGHT = 0.5, 0.5
 _SAMPLE = 4_000
 
@@ -41,14 +40,20 @@ class Recipe(NamedTuple):
             axes * (_MOST_INPUTS / width) ** 0.5 if width > _MOST_INPUTS else np.eye(width, dtype=np.float32)
         )
         examples = Examples(X @ entry, np.unique(job.examples.codes, return_inverse=True)[1].astype(np.int32))
-        shortcut = axes[:, : self.out_width and self.out_width // 2] * (_SHORTCUT / width**0.5)
+        shortcut = axes[:, : self.out_width and self.out_width // 2] * (
+            _shortcut_length(examples) / width**0.5
+        )
         n_outputs = self.out_width - shortcut.shape[1] if self.out_width else _OUTPUTS
+        members = []
         with torch.random.fork_rng(devices=[]), torch.enable_grad():  # leave the caller's own seed alone
             torch.default_generator.manual_seed(int(job.rng.integers(2**62)))
-            trained = self._train(job._replace(examples=examples), n_outputs)
-        layers = [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in trained[::2]]
-        layers[0] = entry @ layers[0][0], layers[0][1]
-        return Network(job.start.centre, job.start.scale, layers, shortcut)
+            for outputs in np.array_split(range(n_outputs), np.clip(n_outputs // 8, 1, _MEMBERS)):
+                trained = self._train(job._replace(examples=examples), len(outputs))[::2]
+                (first, bias), *rest = [
+                    (each.weight.numpy(force=True).T, each.bias.numpy(force=True)) for each in trained
+                ]
+                members.append([(entry @ first, bias), *rest])
+        return Network(job.start.centre, job.start.scale, members, shortcut)
 
     def _train(self, job: Job, n_outputs: int) -> Any:
         examples, rng = job.examples, job.rng
@@ -61,10 +66,10 @@ class Recipe(NamedTuple):
             optimiser, _RATE, total_steps=steps + 20, pct_start=0.1
         )
         # The other losses dwell on the worst rows of a batch, which with more noise would be hopeless ones.
-        noise = _NOISE * _usual_gap(examples) * (1 if self.loss == "classification" and not miner else 0.4)
+        noise = _NOISE * _usual_gap(examples) * (1 if self.loss == "classification" and not miner else 0.5)
         for step, batch in zip(job.steps(steps), balanced_batches(examples, rng), strict=False):
             inputs = torch.from_numpy(np.vstack([batch.X, _strangers(batch, rng)]))
-            inputs += noise * torch.rand(len(inputs), 1) * torch.randn_like(inputs)
+            inputs += noise * torch.randn_like(inputs)
             outputs = torch.nn.functional.normalize(layers(inputs))
             real, labels = outputs[: len(batch.X)], torch.from_numpy(batch.codes).long()
             is_mining = miner and step >= steps // 3  # hard cases would collapse an untrained network
@@ -105,6 +110,11 @@ def _layers(width: int, n_outputs: int) -> torch.nn.Sequential:
     linear, relu = torch.nn.Linear, torch.nn.ReLU
     layers = linear(width, _HIDDEN), relu(), linear(_HIDDEN, _HIDDEN), relu(), linear(_HIDDEN, n_outputs)
     return torch.nn.Sequential(*layers).float()
+
+
+def _shortcut_length(examples: Examples) -> float:
+    """Its usual length beside the layers' 1. The fewer examples a class has, the less the layers know."""
+    return max(4 * float(np.bincount(examples.codes).mean()) ** -0.25, 1.0)
 
 
 def _usual_gap(examples: Examples) -> float:

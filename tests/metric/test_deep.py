@@ -36,7 +36,7 @@ def torch():
 def test_each_loss_brings_classmates_together(rng, torch, monkeypatch, loss, mining):
     monkeypatch.setattr("openknn.metric.training._stranger_loss", lambda *_: 0)  # which would help any loss
     data = *buried(rng, 400), *buried(rng, 300)
-    metric = deep(*data[:2], loss=loss, mining=mining, steps=60, report=False)
+    metric = deep(*data[:2], loss=loss, mining=mining, n_components=28, steps=60, report=False)
     assert accuracy(metric.transform, *data) > accuracy(np.asarray, *data) + 0.1
     np.testing.assert_allclose(np.linalg.norm(metric.transform(data[2]), axis=1), 1, rtol=1e-5)
 
@@ -83,17 +83,19 @@ def test_a_model_with_a_network_loads_and_runs_without_pytorch(rng, torch, tmp_p
 def test_a_network_matches_its_formula_alone_and_in_a_batch(rng):
     origin, scale, shortcut = rng.normal(size=5), rng.random(5), rng.normal(size=(5, 2))
     layers = [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in [(5, 70), (70, 3)]]
-    network, X = Network(origin, scale, layers, shortcut), rng.normal(size=(9, 5))
+    network, X = Network(origin, scale, [layers, layers], shortcut), rng.normal(size=(9, 5))
 
     def unit(rows):
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     inputs = (X - origin) * scale
     outputs = np.maximum(inputs @ layers[0][0] + layers[0][1], 0) @ layers[1][0] + layers[1][1]
-    np.testing.assert_allclose(network.transform(X), unit(np.c_[unit(outputs), inputs @ shortcut]), atol=1e-5)
+    np.testing.assert_allclose(
+        network.transform(X), unit(np.c_[unit(np.c_[outputs, outputs]), inputs @ shortcut]), atol=1e-5
+    )
     assert np.array_equal(network.transform(X[2:3]), network.transform(X)[2:3])
     with pytest.raises(InputError, match="for 5 features"):
-        Network(origin, scale, layers[::-1], shortcut)
+        Network(origin, scale, [layers[::-1]], shortcut)
 
 
 def test_bad_options_and_a_missing_extra_are_named(rng, monkeypatch):
