@@ -120,12 +120,8 @@ class Decider:
     @classmethod
     def from_state(cls, state: archive.State, options: Options, n_codes: int) -> "Decider":
         width, metric, ballot = state["width"], options.fixed_metric, Ballot(*map(int, state["ballot"]))
-        archive.checked(
-            state["gallery"]["examples"]["vectors"],
-            state["gallery"]["examples"]["vectors"].dtype,
-            None,
-            width,
-        )
+        vectors = state["gallery"]["examples"]["vectors"]
+        archive.checked(vectors, vectors.dtype, None, width)
         if not (0 <= ballot.vote < len(VOTES) and 1 <= ballot.k <= MAX_K):
             raise ValueError("its vote is unknown")
         saved = state["view"]
@@ -138,36 +134,30 @@ class Decider:
         return cls(gallery, ballot, Rule.from_state(state["rule"]))
 
     def one(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        gallery, ballot, rule, slots, vectors = (
-            self.gallery,
-            self.ballot,
-            self.rule,
-            self._slots,
-            vector[None],
-        )
+        gallery, ballot, rule, slots = self.gallery, self.ballot, self.rule, self._slots
         if not gallery.is_local:
-            return self.many(vectors)
-        points = gallery.view.project(vectors)
-        count = gallery.index.nearest(points[0], *self._found)
-        if count < slots.shape[1]:
-            slots[0, count:] = NONE
-        elif ballot.vote != LOCAL and self._distances[0, -1] == self._distances[0, ballot.k - 1]:
-            return self.many(vectors)
-        summary, evidence = np.zeros(1, SUMMARY), np.empty(slots.shape, EVIDENCE)
+            return self.many(vector[None])
+        point, (found, distances) = gallery.view.project_one(vector), self._found
+        count = gallery.index.nearest(point, found, distances)
+        if count < len(found):
+            found[count:] = NONE
+        elif ballot.vote != LOCAL and distances[-1] == distances[ballot.k - 1]:
+            return self.many(vector[None])
+        summary, evidence, cases = np.zeros(1, SUMMARY), np.empty(slots.shape, EVIDENCE), self._cases
         self._make_cases(
             gallery.arrays,
             ballot,
             rule.slope,
-            points,
+            point[None],
             slots,
             self._distances,
             _ALL_REMAIN,
-            self._cases,
+            cases,
             evidence,
         )
-        if self._judge(rule, self._cases, self._traits, self._signs, summary, evidence):
+        if self._judge(rule, cases, self._traits, self._signs, summary, evidence):
             judge_direction(
-                gallery.index.columns["vectors"], vectors, slots, rule.ood_angle, summary, self._angle
+                gallery.vectors_in(slots)[0], vector[None], slots, rule.ood_angle, summary, self._angle
             )
         return summary, gallery.view.reported(evidence)
 

@@ -100,7 +100,7 @@ class Model:
     def add(self, decider: Decider, id: int, vector: np.ndarray, label: Any, weight: float) -> None:
         """Store one example."""
         gallery, codebook = decider.gallery, self.codebook
-        point = gallery.view.project(vector[None])[0]
+        point = gallery.view.project_one(vector)
         is_known = type(label) in (str, int) and label in codebook.codes
         code = codebook.encode(label) if is_known else self.encode(label)
         if self._follows_stream:

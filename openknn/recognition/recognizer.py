@@ -146,7 +146,7 @@ class Recognizer:
         """
         with self._changing() as model:
             code, (decider, vector) = model.codebook.find(label), model.admit(x)
-            point = decider.gallery.view.project(vector[None])[0]
+            point = decider.gallery.view.project_one(vector)
             decider.gallery.add(model.next_id, vector, point, denial(code), 1.0)
             model.next_id += 1
             return model.next_id - 1

@@ -1,14 +1,18 @@
 """Views: how a user's vectors become the points between which neighbours are sought."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from openknn import archive
 from openknn.checks import MAX_MAGNITUDE
-from openknn.jit import kernel
+from openknn.jit import direct, kernel
 from openknn.search.embedding import Embedding
 from openknn.search.space import Space
+
+_FLOAT = np.dtype(np.float32)
 
 
 class TunedView(NamedTuple):
@@ -34,8 +38,13 @@ class TunedView(NamedTuple):
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         points = np.empty(rows.shape, np.float32)
-        _project(rows, self.features, self.axes, self.levelled, points)
+        _projector(rows.dtype)(rows.ravel(), self.features, self.axes, self.levelled, points.ravel())
         return points
+
+    def project_one(self, vector: np.ndarray) -> np.ndarray:
+        point = np.empty(len(vector), _FLOAT)
+        _projector(vector.dtype)(vector, self.features, self.axes, self.levelled, point)
+        return point
 
     def reported(self, evidence: np.ndarray) -> np.ndarray:
         return evidence
@@ -66,8 +75,10 @@ class GivenView:
         return self._embedding.out_width
 
     def project(self, rows: np.ndarray) -> np.ndarray:
-        rows = self.space.rows(rows)
-        return self._embedding.one(rows[0])[None] if len(rows) == 1 else self._embedding.many(rows)
+        return self._embedding.many(self.space.rows(rows))
+
+    def project_one(self, vector: np.ndarray) -> np.ndarray:
+        return self._embedding.one(self.space.rows(vector[None])[0])
 
     def reported(self, evidence: np.ndarray) -> np.ndarray:
         """The evidence, with its distances as the metric defines them."""
@@ -90,13 +101,20 @@ class GivenView:
 View = TunedView | GivenView
 
 
-@kernel
+@functools.cache
+def _projector(dtype: np.dtype) -> Callable:
+    points = np.empty(0, _FLOAT)
+    return direct(_project, np.empty(0, dtype), np.empty((0, 0)), points[None], False, points)
+
+
+@kernel(allocates=False)
 def _project(
     rows: np.ndarray, features: np.ndarray, axes: np.ndarray, levelled: bool, points: np.ndarray
 ) -> None:
-    width = np.uint64(rows.shape[1])  # unsigned indices let the loops vectorise
-    for i in range(len(rows)):
-        row, point = rows[i], points[i]
+    """Project rows that are laid end to end."""
+    width = np.uint64(features.shape[1])  # unsigned indices let the loops vectorise
+    for first in range(0, len(rows), features.shape[1]):
+        row, point = rows[first:], points[first:]
         has_knee = features[1, 0] > 0
         for j in range(width):
             offset = row[j] - features[0, j]
