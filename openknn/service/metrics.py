@@ -47,7 +47,10 @@ def exporting(stats: Callable[[], dict[str, Any]], port: int) -> Iterator[None]:
     registry = CollectorRegistry()
     registry.register(_Collector(stats))
     ProcessCollector(registry=registry)
-    server, _ = start_http_server(port, "127.0.0.1", registry)
+    try:
+        server, _ = start_http_server(port, "127.0.0.1", registry)
+    except OSError as error:
+        raise ServiceError(f"cannot serve metrics on port {port}: {error.strerror}; choose another") from None
     log.info("metrics at http://127.0.0.1:%d/metrics", server.server_port)
     with server:
         try:

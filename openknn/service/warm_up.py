@@ -9,19 +9,21 @@ from openknn.service.operations import model_class
 
 
 @cache
-def warm_up(kind: str) -> None:
+def warm_up(kind: str, **options: Any) -> None:
     new, rng = model_class(kind), np.random.default_rng(0)
     if kind == "recognizer":
         labels = np.arange(200) % 4
         points = rng.normal(size=(200, 8)) + 3 * labels[:, None]
         for rows in (points, points.astype(np.float32)):
-            model = new()
+            model = new(**options)
             model.learn_many(rows, labels)
             model.learn(rows[0], 0)
             model.recognize(rows[0])
             model.recognize_many(rows)
             model.observe(rows[0] + 1.5)
             model.observe_many(rows[:40] + np.arange(8, dtype=rows.dtype))
+            model.remove(0)
+            model.prune(keep=0.9)
     elif kind == "entities":
         new().add_many(
             [{"name": f"name {number // 2}", "town": f"town {number % 7}"} for number in range(40)]
@@ -33,10 +35,12 @@ def warm_up(kind: str) -> None:
 
 
 def wake(kind: str, model: Any) -> None:
-    """What a scratch recognizer leaves out: this one's own index, metric and text encoder."""
+    """Warm up for this model's kind and options, and then its own index, metric and text encoder."""
+    options = {name: model.options.get(name) for name in ("metric", "drift")}
+    warm_up(kind, **{name: value for name, value in options.items() if isinstance(value, str | bool)})
     if kind != "recognizer":
-        warm_up(kind)
-    elif isinstance(model.encoder, str):
+        return
+    if isinstance(model.encoder, str):
         model.recognize("text")
     elif model.width and not model.encoder:
         model.recognize(np.ones(model.width))

@@ -103,7 +103,7 @@ def discover_beside_a_twin(address, done, name, **options):
 def kill_at_random(server, chance):
     """Returns whether a snapshot was under way. Every other kill waits for one."""
     folder = server.folder / "data/default.model"
-    with Client(server.address) as client:
+    with Client(server.address, timeout=600) as client:
         enough = chance.randrange(2, 60)
         while client.stats()["requests"].get("learn_many", 0) < enough:
             time.sleep(0.01)

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import urllib.parse
 import urllib.request
 
 import msgspec
@@ -10,6 +11,7 @@ import pytest
 import zmq
 
 from openknn import Client, Recognizer
+from openknn.errors import ServiceError
 from openknn.service.process import ServerProcess
 from openknn.service.sockets import MAX_BACKLOG
 
@@ -71,6 +73,8 @@ def test_sub_never_waits_and_counts_what_it_drops(at, open_socket):
     publisher = open_socket(zmq.XPUB, at("in"), bind=True, sndhwm=0)
     streams = ["--input", "sub", f"connect:{at('in')}", "--topic", "cam", "--output", "push", at("out")]
     pytest.importorskip("prometheus_client")
+    from openknn.service.metrics import exporting
+
     with (
         ServerProcess(*streams, "--events", "pub", at("events"), "--memory", "--metrics", 0) as server,
         Client(server.address) as client,
@@ -92,5 +96,8 @@ def test_sub_never_waits_and_counts_what_it_drops(at, open_socket):
             metrics = response.read().decode()
         assert 'openknn_dropped_total{socket="output"} 50.0' in metrics
         assert 'openknn_model_size{model="default"} 1.0' in metrics
+        port = urllib.parse.urlsplit(url).port
+        with pytest.raises(ServiceError, match=f"metrics on port {port}"), exporting(dict, port):
+            pass
         assert not (server.folder / "data").exists()
         assert server.stop() == 0
