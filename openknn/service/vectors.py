@@ -15,7 +15,7 @@ MAX_BATCH_ROWS = 250_000
 
 _DTYPES: dict[str, np.dtype] = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8")}
 _NAMES: dict[np.dtype, Any] = {dtype: name for name, dtype in _DTYPES.items()}
-_MSGPACK_FLOATS = {0xCA: np.dtype(">f4"), 0xCB: np.dtype(">f8")}  # by the byte in front of each
+_MSGPACK_FLOATS: dict[int, np.dtype] = {0xCA: np.dtype(">f4"), 0xCB: np.dtype(">f8")}  # by their first byte
 _LIST_HEAD = 3  # bytes, for a msgpack list of 16 to 65,535 items
 _Length = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _Number = int | float | bool  # bools are for features that are present or absent

@@ -25,7 +25,7 @@ def pack_verdicts(verdicts: Verdict | Verdicts) -> PackedVerdicts:
         used = {int(summary["candidate"]), *evidence["code"].tolist()}
     else:
         used = set(np.unique(np.append(evidence["code"], summary["candidate"])).tolist())
-    codes = [code for code in used if NONE < code < len(verdicts.labels)]
+    codes = list(used - {NONE})
     labels = [verdicts.labels[code] for code in codes]
     return PackedVerdicts(summary.tobytes(), evidence.tobytes(), codes, labels)
 

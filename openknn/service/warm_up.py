@@ -14,7 +14,7 @@ def warm_up(kind: str, **options: Any) -> None:
     if kind == "recognizer":
         labels = np.arange(200) % 4
         points = rng.normal(size=(200, 8)) + 3 * labels[:, None]
-        for rows in (points, points.astype(np.float32)):
+        for rows in (points + 1e6, points.astype(np.float32)):  # a far origin has a kernel of its own
             model = new(**options)
             model.learn_many(rows, labels)
             model.learn(rows[0], 0)

@@ -89,6 +89,15 @@ def test_a_refusal_names_the_fault_and_echoes_the_key(ask, request_, code, words
     assert words in reply["error"]["message"]
 
 
+@pytest.mark.parametrize("detail", ["full", "packed"])
+def test_a_repeated_observation_gets_its_first_verdict_among_many_classes(ask, client, detail):
+    client.learn_many([[float(place)] for place in range(200)], [f"class {row // 40}" for row in range(200)])
+    for seq, request in enumerate([{"op": "observe", "x": [190]}, {"op": "observe_many", "X": [[190]]}]):
+        first, again = (ask(**request, client="me", seq=seq, detail=detail) for _ in range(2))
+        assert first == again
+        assert "class 4" in str(again)
+
+
 def test_a_seq_that_another_write_has_used_is_the_clients_fault(ask):
     assert ask(op="observe", x=[1], client="me", seq=1)["ok"]
     assert ask(op="learn", x=[1], label="ada", client="me", seq=1)["error"]["code"] == "bad_request"
