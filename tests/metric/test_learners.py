@@ -172,3 +172,17 @@ def test_a_live_model_switches_and_keeps_its_points_and_its_rate(rng):
 def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, openknn.metric; print({'torch', 'tqdm', 'scipy.optimize'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_trials_strangers_bound_the_false_accepts(rng):
+    X, y = buried(rng, 1_200)
+    metric, model = nca(X, y), Recognizer(false_reject=0.2)
+    model.learn_many(X, y)
+    model.set_metric(metric)
+    assert metric.stranger_ranks.mean() == metric.report.strangers.after
+    assert model.rates.false_accept < 0.1
+    metric.stranger_ranks = np.linspace(0, 1, 100)  # as if they had looked just like known points
+    model.set_metric(metric)
+    assert model.rates.false_accept == pytest.approx(0.8, abs=0.05)
+    model.set_metric(nca(X, y, report=False))
+    assert model.rates.false_accept is None
