@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 
 # Sums may be reordered and fused, so that loops vectorise. NaN and infinity keep their meaning.
@@ -17,6 +18,8 @@ FAST_MATH = frozenset({"reassoc", "contract", "nsz", "arcp"})
 
 _ROOT = Path(__file__).resolve().parent.parent
 _IMPORT = re.compile(r"^\s*(?:from (openknn[\w.]*) import (\([^)]*\)|.*)|import (openknn[\w.]*))", re.M)
+
+_entry_points: dict[tuple, Callable] = {}
 
 
 def kernel(function: Callable | None = None, *, strict: bool = False, allocates: bool = True) -> Any:
@@ -62,7 +65,17 @@ def direct(dispatcher: Any, *arguments: Any) -> Callable:
 
     It does not check types: pass it only arrays of the same dtype, rank and layout as `arguments`.
     """
-    return dispatcher.compile(tuple(numba.typeof(argument) for argument in arguments))
+    key = dispatcher, *map(_kind, arguments)
+    if key not in _entry_points:
+        _entry_points[key] = dispatcher.compile(tuple(map(numba.typeof, arguments)))
+    return _entry_points[key]
+
+
+def _kind(argument: Any) -> Any:
+    """What decides an argument's type for numba, which takes far longer to say so itself."""
+    if type(argument) is np.ndarray:
+        return argument.dtype, argument.ndim, argument.flags.carray
+    return type(argument) if type(argument) in (int, float, bool) else numba.typeof(argument)
 
 
 def _jit(function: Callable, strict: bool, allocates: bool, **options: Any) -> Any:

@@ -12,6 +12,7 @@ from openknn import archive
 from openknn.jit import direct
 from openknn.search import probing
 from openknn.search.codes import CODECS, MEASURE
+from openknn.search.embedding import checked_points
 from openknn.search.flat import Flat
 from openknn.search.pages import PAGE, Pages
 from openknn.search.plan import Plan
@@ -69,18 +70,8 @@ class Anchors:
         return np.where(ranks < 0, np.inf, ranks + 1), np.where(ranks < 0, np.inf, reaches)
 
     def added(self, slot: int) -> None:
-        router = self._router.plan()
-        router.search(
-            router.address,
-            self._table.points.array[slot],
-            self._found,
-            self._distance,
-            1,
-            np.inf,
-            False,
-            0,
-            0,
-        )
+        router, point = self._router.plan(), self._table.points.array[slot]
+        router.search(router.address, point, self._found, self._distance, 1, np.inf, False, 0, 0)
         self._pages.reserve(1)
         self._seat_one(self._pages.address, self._anchors.address, np.array([slot]), self._found)
         cell = self._found.item()
@@ -114,11 +105,9 @@ class Anchors:
         }
 
     def _restore(self, state: archive.State) -> None:
-        anchors = archive.checked(state["anchors"], "f4", None, self._table.width)
+        anchors = checked_points(state["anchors"], None, self._table.width)
         targets = archive.checked(state["cells"], "i4", self._table.size)
-        if not (
-            len(anchors) and np.isfinite(anchors).all() and ((targets >= 0) & (targets < len(anchors))).all()
-        ):
+        if not (len(anchors) and ((targets >= 0) & (targets < len(anchors))).all()):
             raise ValueError("its cells do not fit its anchors")
         self._set_anchors(anchors)
         self._seat(np.arange(self._table.size), targets.astype(np.int64))

@@ -91,11 +91,12 @@ class Approximate:
         self._queries_to_skip = place - len(queries)
 
     def state(self) -> archive.State:
+        if len(self._waiting):  # a query may be a point that has been removed since, so none is saved
+            self._audit_queries()
         return {
             "filter": self.filter.state(),
             "stored": self._stored,
             "asked": self._asked,
-            "waiting": self._waiting,
             "counters": [self._changes, self._audits, self._queries_to_skip, self._query_gap],
             "shape": self._shape,
         }
@@ -103,13 +104,11 @@ class Approximate:
     def _restore(self, state: archive.State) -> None:
         self._stored = archive.checked(state["stored"], "f4", None, MAX_K, len(Effort._fields))
         self._asked = archive.checked(state["asked"], "f4", None, MAX_K, len(Effort._fields))
-        self._waiting = archive.checked(state["waiting"], "f4", None, self._table.width)
         self._changes, self._audits, self._queries_to_skip, self._query_gap = map(int, state["counters"])
-        self._shape = [int(count) for count in state["shape"]]
-        are_sound = (
-            (self._stored >= 0).all() and (self._asked >= 0).all() and np.isfinite(self._waiting).all()
-        )
-        if not are_sound or min(self._query_gap, *self._shape) < 1:
+        size, cells = state["shape"]
+        self._shape = [int(size), int(cells)]
+        are_sound = (self._stored >= 0).all() and (self._asked >= 0).all() and self._queries_to_skip >= 0
+        if not are_sound or min(self._query_gap, *self._shape) < 1 or self._table.size <= MAX_K:
             raise ValueError("its audits hold impossible values")
 
     def _effort(self, k: int) -> Effort | None:

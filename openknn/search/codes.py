@@ -23,7 +23,7 @@ ENCODE = FunctionType(types.void, Floats, Floats, types.int64, Floats)  # point,
 GUESS = FunctionType(types.void, Floats, types.int64, types.int64, Floats, Floats)  # see `_guess_euclidean`
 MEASURE = FunctionType(types.float32, Floats, Floats, types.int64)  # point, point, width
 
-NARROW = 12  # up to this width, distances are summed in order, as the k-d tree's leaves sum them
+NARROW = 12  # up to this width, a distance is summed value by value, which is quicker than by strips
 NO_ERRORS = np.zeros(BLOCK, np.float32)
 UNDERFLOW = np.float32(1e-18)  # below this, float32 cannot hold a distance's square
 

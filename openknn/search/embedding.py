@@ -119,6 +119,15 @@ def choose_origin(X: np.ndarray, mapped: bool = False) -> np.ndarray | None:
     return np.where(shifted, middle, 0.0) if shifted.any() else None
 
 
+def checked_points(array: Any, rows: int | None = None, width: int | None = None) -> np.ndarray:
+    """Points from a saved state. A distance that overflowed would leave a search without a slot to give."""
+    points = archive.checked(array, "f4", rows, width)
+    largest = 4e18 / points.shape[1] ** 0.5
+    if not -largest <= points.min(initial=0) <= points.max(initial=0) <= largest:
+        raise ValueError("it holds values that are not finite, or too large")
+    return points
+
+
 def _parameter(values: Any, dtype: str, *shape: int | None) -> np.ndarray:
     array = np.array(values, dtype)
     if array.ndim != len(shape) or len(array) != shape[0] or not array.size or not np.isfinite(array).all():

@@ -12,6 +12,7 @@ from openknn.errors import InputError, NotFoundError
 from openknn.search.approximate import Approximate
 from openknn.search.buffer import Buffer
 from openknn.search.codes import CODECS, NARROW
+from openknn.search.embedding import checked_points
 from openknn.search.flat import Flat
 from openknn.search.kdtree import KDTree
 from openknn.search.table import Table
@@ -248,9 +249,7 @@ class Index:
     @archive.restoring()
     def from_state(cls, state: archive.State) -> "Index":
         """Restore an index, with every point in the slot that it had."""
-        points, columns = archive.checked(state["points"], "f4", None, None), state["columns"]
-        if not points.shape[1] or not np.isfinite(points).all():
-            raise ValueError("its points are not finite vectors")
+        points, columns = checked_points(state["points"]), state["columns"]
         shapes = {name: (column.dtype, column.shape[1:]) for name, column in columns.items()}
         index = cls(points.shape[1], state["distance"], state["recall"], state["kind"], shapes)
         index.extend(points, archive.checked(state["ids"], "i8", len(points)), state["layout"])

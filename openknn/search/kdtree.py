@@ -2,6 +2,7 @@
 
 Splits go by position, not by value, so repeated coordinates cannot stall them. A subtree is rebuilt when
 one side holds over four fifths of it, which bounds the depth under any order of inserts and removals.
+A leaf codes each coordinate as a byte: its place between the sides of the leaf's box.
 """
 
 import ctypes
@@ -15,16 +16,16 @@ from openknn.search import lanes
 from openknn.search import pages as cells
 from openknn.search import shortlist as shortlists
 from openknn.search.buffer import Buffer
-from openknn.search.codes import CODECS, MEASURE, NARROW, UNDERFLOW
+from openknn.search.codes import CODECS, MEASURE, NO_ERRORS, UNDERFLOW
 from openknn.search.lanes import BLOCK, STRIP, load_block, load_rest
 from openknn.search.native import (
     Floats,
     Ints,
     Pointer,
     Struct,
+    as_bytes,
     as_floats,
     as_ints,
-    copy,
     int64,
     on_stack,
     prefetch,
@@ -35,6 +36,7 @@ from openknn.search.shortlist import open_shortlist
 from openknn.search.table import Table, open_table
 
 _BUILT_LEAF, _SMALLEST_FORK = 58, 40  # points
+_STEP = np.float32(1 / 255)  # of a box's side
 _DEPTH = 128  # more than the balance rule allows
 _STACK_BYTES = 3 * 4 * _DEPTH
 _COUNT, _PARENT, _AXIS, _SPLIT, _FACTS = range(5)
@@ -58,7 +60,7 @@ class KDTree:
     name = "kdtree"
 
     def __init__(self, table: Table, distance: str) -> None:
-        self._table, self._pages = table, Pages(table, table.width, _keep_coordinates)
+        self._table, self._pages = table, Pages(table, -(-table.width // 4), _encode_in_box)
         self._nodes, self._facts = Buffer(np.float32, (1 + 2 * table.width,)), Buffer(np.int32, (_FACTS,))
         self._fields = _TREE.new(
             pages=self._pages.address, n_nodes=1, width=table.width, manhattan=distance == "manhattan"
@@ -72,7 +74,7 @@ class KDTree:
             table=table.address,
             measure=MEASURE.address(CODECS[distance].measure),
             tile=1,
-            fixed_bytes=4 * 4 * PAGE + _STACK_BYTES,
+            fixed_bytes=4 * 2 * PAGE + _STACK_BYTES,
         )
         self._reserve(0)
         self._rebuild(0, 0)
@@ -120,10 +122,11 @@ class KDTree:
                 setattr(self._fields, name, buffer.address)
 
 
-@helper
-def _keep_coordinates(point: Pointer, centre: Pointer, width: int, code: Pointer) -> None:
-    """In few dimensions, a point is smaller than its byte code would be."""
-    copy(code, point, width)
+@helper(strict=True)
+def _encode_in_box(point: Pointer, box: Pointer, width: int, code: Pointer) -> None:
+    for j in range(width):
+        side = box[width + j] - box[j]
+        as_bytes(code)[j] = np.int32((point[j] - box[j]) / side * 255 + 0.5) if side else 0
 
 
 @helper(inline=True)
@@ -137,10 +140,14 @@ def _child(tree: Pointer, node: int) -> int:
 
 
 @helper(inline=True)
-def _cover(box: Pointer, point: Pointer, width: int) -> None:
+def _cover(box: Pointer, point: Pointer, width: int) -> bool:
+    """Stretch a box to hold a point, and say whether that changed it."""
+    grew = False
     for j in range(width):
+        grew |= (point[j] < box[j]) | (point[j] > box[width + j])
         box[j] = point[j] if point[j] < box[j] else box[j]
         box[width + j] = point[j] if point[j] > box[width + j] else box[width + j]
+    return grew
 
 
 @helper
@@ -163,15 +170,17 @@ def _insert(address: int, slot: int) -> int:
     tree = _open_tree(address)
     pages, node = open_pages(tree.pages), int64(0)
     point = open_table(pages.table).points + slot * tree.width
-    _cover(tree.nodes + 1, point, tree.width)
+    grew = _cover(tree.nodes + 1, point, tree.width)
     while _child(tree, node):
         child = _child(tree, node)
         facts = tree.facts + node * _FACTS
         value, split = point[facts[_AXIS]], as_floats(facts)[_SPLIT]
         left_is_fuller = 2 * tree.facts[child * _FACTS + _COUNT] > facts[_COUNT]
         node = child + (left_is_fuller if value == split else value > split)
-        _cover(_node(tree, node) + 1, point, tree.width)
-    cells.insert(pages, node, slot, point)
+        grew = _cover(_node(tree, node) + 1, point, tree.width)
+    if grew:
+        cells.recode(pages, node, _node(tree, node) + 1)
+    cells.insert(pages, node, slot, _node(tree, node) + 1)
     return _count_upward(tree, node, int64(1))
 
 
@@ -244,7 +253,7 @@ def _build(address: int, node: int, slot_array: np.ndarray, key_array: np.ndarra
         axis = _fit_box(_node(tree, node) + 1, points, width, slots + start, stop - start)
         if leaves <= 1:
             for i in range(start, stop):
-                cells.insert(pages, node, int64(slots[i]), points)
+                cells.insert(pages, node, int64(slots[i]), _node(tree, node) + 1)
         else:
             for i in range(start, stop):
                 keys[i] = points[slots[i] * width + axis]
@@ -289,23 +298,29 @@ def _gap_to_box(box: Pointer, query: Pointer, width: int, manhattan: int) -> flo
 
 @helper(strict=True, inline=True)
 def _scan_leaf(tree: Pointer, leaf: int, shortlist: Pointer, guesses: Pointer) -> None:
-    pages, width, query, errors = open_pages(tree.pages), tree.width, shortlist.query, guesses + 2 * PAGE
+    pages, width, box = open_pages(tree.pages), tree.width, _node(tree, leaf) + 1
     page, count, listed = pages.heads[leaf], int64(pages.counts[leaf]), shortlist.count
-    slots, doubt = pages.slot_at + page * PAGE, 0 if width <= NARROW else 2e-7 * width
-    slack = UNDERFLOW * np.float32(1 + width // 16)
+    slots, query, error = pages.slot_at + page * PAGE, shortlist.query, np.float32(0)
     for lane in range(0, count, STRIP):
         prefetch(slots + lane)
     for first in range(0, count, BLOCK):
-        block, sums = pages.blocks + (page * PAGE + first) * width, lanes.block_of(0.0)
+        block, sums = as_ints(pages.blocks) + (page * PAGE + first) * pages.words, lanes.block_of(0.0)
+        steps = furthest = np.float32(0)
         for j in range(width):
-            gaps = load_block(block + j * BLOCK) - query[j]
+            step, offset = (box[width + j] - box[j]) * _STEP, box[j] - query[j]
+            places = lanes.to_floats(load_block(block + (j >> 2) * BLOCK) >> 8 * (j & 3) & 255)
+            gaps = lanes.multiply_add(places, step, offset)
             sums += lanes.magnitude(gaps) if tree.manhattan else gaps * gaps
-        distances = sums if tree.manhattan else lanes.root(sums)
-        lanes.store(guesses + first, distances)
-        lanes.store(errors + first, distances * doubt)
-    shortlists.sift(shortlist, guesses, count, errors, int64(1), slack, slots, int64(-1))
+            steps += step if tree.manhattan else step * step
+            furthest += abs(offset) + np.float32(255) * step
+        lanes.store(guesses + first, sums if tree.manhattan else lanes.root(sums))
+        # Half a step along each side, and what float32 loses in the guess and in the true distance.
+        error = np.float32(0.51) * (steps if tree.manhattan else np.sqrt(steps))
+        error += furthest * np.float32(2e-7 * (width + 4)) + UNDERFLOW * np.float32(1 + width // 16)
+    shortlists.sift(shortlist, guesses, count, as_floats(NO_ERRORS), int64(0), error, slots, int64(-1))
     for i in range(listed, shortlist.count):
         prefetch(shortlist.ids + shortlist.slots[i])
+        prefetch(shortlist.points + shortlist.slots[i] * width)
     if shortlist.count > shortlist.k + 3 + (shortlist.k >> 2) or listed < shortlist.k > count:
         shortlists.tighten(shortlist)
 
@@ -314,7 +329,7 @@ def _scan_leaf(tree: Pointer, leaf: int, shortlist: Pointer, guesses: Pointer) -
 def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
     """Walk the tree for one query, nearer child first, past every box that lies beyond the limit."""
     tree, shortlist, guesses = _open_tree(open_plan(address).layout), open_shortlist(lists), as_floats(memory)
-    waiting, waiting_gaps = as_ints(guesses + 4 * PAGE), guesses + (4 * PAGE + _DEPTH)
+    waiting, waiting_gaps = as_ints(guesses + 2 * PAGE), guesses + (2 * PAGE + _DEPTH)
     pages, query, width, manhattan = open_pages(tree.pages), shortlist.query, tree.width, tree.manhattan
     waiting[0], waiting_gaps[0], depth = 0, 0, 1
     while depth:

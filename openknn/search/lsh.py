@@ -3,6 +3,7 @@
 import numpy as np
 
 from openknn import archive
+from openknn.search.embedding import checked_points
 from openknn.search.flat import SEGMENT, Flat
 from openknn.search.plan import Plan
 from openknn.search.signs import SIGNS
@@ -19,7 +20,7 @@ class SignScan(Flat):
         if state is not None:  # the guesses, unlike exact answers, depend on the centres
             used = -(-table.size // SEGMENT)
             self._writes_left[:used] = archive.checked(state["writes_left"], "i8", used).tolist()
-            self._centres.array[:used] = archive.checked(state["centres"], "f4", used, table.width)
+            self._centres.array[:used] = checked_points(state["centres"], used, table.width)
             self._encode(self.address, 0, table.size, -1)
 
     def __len__(self) -> int:

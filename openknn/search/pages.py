@@ -123,17 +123,34 @@ def column(pages: Pointer, seat: int) -> Pointer:
     return as_ints(pages.blocks) + ((seat & -BLOCK) * pages.words + (seat & BLOCK - 1))
 
 
+@helper(inline=True)
+def _encode(pages: Pointer, seat: int, centre: Pointer) -> None:
+    table = open_table(pages.table)
+    point = table.points + pages.slot_at[seat] * table.width
+    _call_encode(pages.encode, (point, centre, table.width, pages.code))
+    write_code(pages.blocks, seat, pages.code, pages.words)
+
+
+@helper(inline=True)
+def recode(pages: Pointer, cell: int, centre: Pointer) -> None:
+    """Code the points of a cell afresh. It must fit one page."""
+    table, first = open_table(pages.table), pages.heads[cell] * PAGE
+    for seat in range(first, first + pages.counts[cell]):
+        prefetch(table.points + pages.slot_at[seat] * table.width)
+    for seat in range(first, first + pages.counts[cell]):
+        _encode(pages, seat, centre)
+
+
 @helper
 def insert(pages: Pointer, cell: int, slot: int, centre: Pointer) -> None:
-    table, count = open_table(pages.table), pages.counts[cell]
+    count = pages.counts[cell]
     if count % PAGE == 0:
         page = pages.n_pages
         pages.owners[page], pages.next_pages[page] = cell, pages.heads[cell] if count else -1
         pages.heads[cell], pages.n_pages = page, page + 1
     seat = pages.heads[cell] * PAGE + count % PAGE
     pages.slot_at[seat], pages.seat_of[slot], pages.counts[cell] = slot, seat, count + 1
-    _call_encode(pages.encode, (table.points + slot * table.width, centre, table.width, pages.code))
-    write_code(pages.blocks, seat, pages.code, pages.words)
+    _encode(pages, seat, centre)
 
 
 @helper

@@ -5,7 +5,6 @@ plan in turn learns which cells to read from a flat plan over the anchors.
 """
 
 import ctypes
-import functools
 from typing import Any
 
 import numpy as np
@@ -46,6 +45,7 @@ _PLAN = Struct(
 )
 open_plan = _PLAN.opener
 _call_scan = SCAN.caller
+_FLOATS, _LONGS = np.empty(0, np.float32), np.empty(0, np.int64)
 
 
 class Plan:
@@ -72,7 +72,7 @@ class Plan:
         if fallback:
             own.fallback = fallback.address
             own.fixed_bytes += fallback.fields.fixed_bytes + fallback.fields.query_bytes
-        self.search = _compiled_search()
+        self.search = direct(_search, 0, _FLOATS, _LONGS, _FLOATS, 0, 0.0, False, 0, 0)
 
     def search_many(
         self,
@@ -93,12 +93,6 @@ class Plan:
         if found.size:
             in_parallel(search, len(points), self.grain)
         return found, distances
-
-
-@functools.cache
-def _compiled_search() -> Any:
-    floats, longs = np.empty(0, np.float32), np.empty(0, np.int64)
-    return direct(_search, 0, floats, longs, floats, 0, 0.0, False, 0, 0)
 
 
 @helper(inline=True)

@@ -207,7 +207,9 @@ class Store:
                     raise ValueError("its points do not fit its metric or its ids")
             if state["early_ids"]:
                 early = archive.checked(state["early"], "f8", None, space.embedding.width)
-                self._early = dict(zip(state["early_ids"], early, strict=True))
+                self._early = dict(zip(state["early_ids"], as_matrix(early, None), strict=True))
+                if not all(id in self for id in self._early):
+                    raise ValueError("its first vectors are not among its points")
 
     # A ShardedStore differs in these two alone.
 

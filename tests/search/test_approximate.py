@@ -125,9 +125,20 @@ def test_a_saved_store_gives_the_same_answers(rng, kind, tmp_path):
     assert loaded.stats == store.stats
 
 
-def test_cells_that_do_not_fit_are_refused(rng):
+def test_a_removed_point_does_not_live_on_as_an_audited_query(rng, tmp_path):
+    X = manifold(rng, 3000)
+    store = filled(X, "anchors")
+    store.remove(store.search(X[7], 1).ids[0])
+    store.save(tmp_path / "store")
+    saved = (tmp_path / "store").read_bytes()
+    assert X[8].tobytes() in saved
+    assert X[7].tobytes() not in saved
+
+
+@pytest.mark.parametrize(("name", "value"), [("cells", 10**6), ("anchors", 3e38), ("anchors", np.nan)])
+def test_cells_that_do_not_fit_are_refused(rng, name, value):
     state = copy.deepcopy(filled(manifold(rng, 600), "anchors").state())
-    state["index"]["layout"]["filter"]["cells"][5] = 10**6
+    state["index"]["layout"]["filter"][name][1] = value
     with pytest.raises(DamagedFileError):
         Store.from_state(state)
 

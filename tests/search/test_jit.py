@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
+import numpy as np
 import pytest
 
 import openknn.jit
@@ -66,6 +68,13 @@ def test_it_works_quietly_with_nowhere_to_write(package):
     done = run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))
     assert (int(done.stdout), done.stderr) == (2, b"")
     assert not list(package.parent.rglob("*.nbi"))
+
+
+def test_an_entry_point_is_kept_for_each_kind_of_argument():
+    plain = numba.njit(lambda x: x[0])
+    for x in np.float32([1.5, 0]), np.float64([2.5, 0]), np.int64([3, 0]):
+        assert openknn.jit.direct(plain, x)(x) == x[0]
+        assert openknn.jit.direct(plain, x) is openknn.jit.direct(plain, x.copy())
 
 
 def test_importing_compiles_nothing():

@@ -34,10 +34,22 @@ def test_a_sliding_window_stays_shallow_and_exact(rng, stream, distance):
     np.testing.assert_allclose(index.nearest_many(Q, 9)[1], expected, rtol=1e-5)
 
 
-def test_the_tree_and_the_flat_index_agree_to_the_bit(rng):
-    X, found = np.round(rng.random((9000, 3)), 1).astype("f4"), []
+SHAPES = {
+    "rounded": lambda X: np.round(X, 1),
+    "far from zero": lambda X: X + 3e5,
+    "heavy tails": lambda X: X**15,
+    "subnormal": lambda X: X * 1e-42,
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("distance", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("width", [3, 9])
+def test_the_tree_and_the_flat_index_agree_to_the_bit(rng, shape, distance, width):
+    X, found = SHAPES[shape](rng.normal(size=(9000, width))).astype("f4"), []
     for kind in "flat", "kdtree":
-        index = Index(3, kind=kind)
-        index.add_many(X[200:], range(8800))
+        index = Index(width, distance, kind=kind)
+        index.add_many(X[200:7500], range(200, 7500))
+        index.add_many(X[7500:], range(7500, 9000))  # few enough to stretch the leaves one by one
         found.append(index.nearest_many(X[:200], 30))
     assert np.array_equal(*found)

@@ -157,9 +157,18 @@ def test_a_removed_point_leaves_no_bytes_in_the_file(tmp_path):
     assert np.float64(1234.5).tobytes() not in saved
 
 
-def test_a_state_that_does_not_fit_together_is_refused():
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda state: state["index"].update(points=state["index"]["points"][:, :2].copy()),
+        lambda state: state["index"]["points"].fill(3e38),
+        lambda state: state["early"].fill(np.nan),
+        lambda state: state.update(early_ids=[0, 1, 7]),
+    ],
+)
+def test_a_state_that_does_not_fit_together_is_refused(damage):
     state = filled(np.eye(3)).state()
-    state["index"]["points"] = state["index"]["points"][:, :2].copy()
+    damage(state)
     with pytest.raises(DamagedFileError):
         Store.from_state(state)
 
@@ -176,15 +185,18 @@ def test_threads_may_share_a_store(rng):
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's count of resident pages")
-def test_memory_follows_the_points(rng):
+@pytest.mark.parametrize(("count", "width", "index"), [(100_000, 256, "flat"), (600_000, 9, "kdtree")])
+def test_memory_follows_the_points(rng, count, width, index):
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
-    X = rng.random((100_000, 256), "f4")
-    filled(X[:5000]).remove_many(range(4000))
+    X = rng.random((count, width), "f4")
+    filled(X[:5000], index=index).remove_many(range(4000))
     before, store = resident(), Store()
     store.add_many(X)
+    assert store.stats.index == index
     assert resident() - before <= 1.3 * X.nbytes + 32 * len(X)
-    store.remove_many(range(90_000))
-    assert resident() - before <= 0.3 * X.nbytes
+    if index == "flat":
+        store.remove_many(range(90_000))
+        assert resident() - before <= 0.3 * X.nbytes
     assert store.search(X[95_000], 1).ids[0] == 95_000
