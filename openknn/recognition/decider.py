@@ -83,7 +83,7 @@ def _blank_ruling(n_queries: int, n_cases: int) -> Ruling:
 def _direct_kernels() -> tuple[Callable, Callable]:
     """`make_cases` and `judge` without numba's dispatch, which would take longer than they do."""
     floats, slots, cases, evidence = (np.empty((0, 0), dtype) for dtype in ("f4", "i8", CASE, EVIDENCE))
-    rule, (summary, traits, signs) = Rule(*[np.empty(0)] * 3), _blank_ruling(0, 0)
+    rule, (summary, traits, signs) = Rule(np.empty(0), np.empty(0), np.empty(0)), _blank_ruling(0, 0)
     return (
         direct(make_cases, Arrays.empty(), Ballot(), 0.0, floats, slots, floats, floats, cases, evidence),
         direct(judge, rule, cases, traits, signs, summary, evidence),
