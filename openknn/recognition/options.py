@@ -2,6 +2,8 @@
 
 import math
 import numbers
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,7 +12,9 @@ import numpy as np
 from openknn import archive
 from openknn import metric as metrics
 from openknn.errors import InputError
+from openknn.metric.base import Metric
 from openknn.search.space import Space
+from openknn.settings import as_choice, as_count
 
 VOTES = ("local", "uniform", "distance", "kernel")
 MAX_K = 1_024
@@ -36,14 +40,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def checked(cls, **given: Any) -> "Options":
-        """Options of plain types, or an error that names the one at fault."""
-        for name, value in given.items():
-            if value is not None or name == "recall":
-                given[name] = _CHECKS[name](name, value)
+        """Options of plain types, or an error that names the one at fault. None stands for the default."""
+        given = {name: _CHECKS[name](value, name) for name, value in given.items() if value is not None}
         options = cls(**given)
-        rules = [
-            name for name in ("false_reject", "false_accept", "threshold") if given.get(name) is not None
-        ]
+        rules = [name for name in ("false_reject", "false_accept", "threshold") if name in given]
         if len(rules) > 1:
             raise InputError(f"{' and '.join(rules)} each set the threshold; give only one of them")
         if options.ood_threshold is not None and options.ood_threshold < (options.threshold or 0):
@@ -53,16 +53,12 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return options
 
     def state(self) -> archive.State:
-        metric = self.metric
-        is_own = type(metric).__name__ in metrics.__all__ and hasattr(metric, "state")
-        saved = {"kind": type(metric).__name__, "state": metric.state()} if is_own else metric
-        return self._of_the_model() | {"metric": saved}
+        metric = metrics.to_state(self.metric) if isinstance(self.metric, Metric) else self.metric
+        return self._of_the_model() | {"metric": metric}
 
     @classmethod
     def from_state(cls, state: archive.State, store: Any = None) -> "Options":
-        metric = state["metric"]
-        if isinstance(metric, dict) and metric["kind"] in metrics.__all__:
-            metric = getattr(metrics, metric["kind"]).from_state(metric["state"])
+        metric = metrics.from_state(state["metric"]) if isinstance(state["metric"], dict) else state["metric"]
         return cls.checked(**state | {"metric": metric, "store": store})
 
     @property
@@ -91,49 +87,41 @@ def as_store(name: str, value: Any) -> Any:
     return value
 
 
-def _number(kind: type, fits: Any, wanted: str) -> Any:
-    def check(name: str, value: Any) -> Any:
-        family = numbers.Integral if kind is int else numbers.Real
-        if isinstance(value, bool) or not isinstance(value, family) or not fits(value):
+def _number(fits: Callable[[Any], bool], wanted: str) -> Callable[[Any, str], float]:
+    def check(value: Any, name: str) -> float:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not fits(value):
             raise InputError(f"{name} must be {wanted}; got {value!r}")
-        return kind(value)
+        return float(value)
 
     return check
 
 
-def _switch(name: str, value: Any) -> bool:
+def _switch(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False; got {value!r}")
     return bool(value)
 
 
-def _vote(name: str, value: Any) -> str:
-    if not isinstance(value, str) or value.lower() not in VOTES:
-        raise InputError(f"unknown {name} {value!r}; choose from {', '.join(VOTES)}")
-    return value.lower()
-
-
-def _metric(name: str, value: Any) -> Any:
+def _metric(value: Any, name: str) -> Any:
     space = Space(value)
     return space.name if isinstance(value, str) else value
 
 
-_rate = _number(float, lambda rate: 0 < rate < 1, "a share between 0 and 1, such as 0.05")
-_distance = _number(float, lambda distance: 0 <= distance <= math.inf, "a distance of zero or more")
-_count = _number(int, lambda count: 1 <= count < 2**63, "a whole number of 1 or more")
-_CHECKS = {
+_rate = _number(lambda rate: 0 < rate < 1, "a share between 0 and 1, such as 0.05")
+_distance = _number(lambda distance: 0 <= distance <= math.inf, "a distance of zero or more")
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "false_reject": _rate,
     "false_accept": _rate,
     "threshold": _distance,
     "ood_threshold": _distance,
-    "k": _number(int, lambda k: 1 <= k <= MAX_K, f"a whole number from 1 to {MAX_K:,}"),
-    "vote": _vote,
+    "k": partial(as_count, most=MAX_K),
+    "vote": partial(as_choice, choices=VOTES),
     "metric": _metric,
-    "store": as_store,
-    "max_points": _count,
-    "recall": _number(float, lambda recall: 0 < recall <= 1, "above 0 and at most 1, such as 0.95"),
+    "store": lambda value, name: as_store(name, value),
+    "max_points": as_count,
+    "recall": _number(lambda recall: 0 < recall <= 1, "above 0 and at most 1, such as 0.95"),
     "auto_enroll": _switch,
     "drift": _switch,
-    "half_life": _count,
-    "seed": _number(int, lambda seed: 0 <= seed < 2**63, "a whole number of 0 or more"),
+    "half_life": as_count,
+    "seed": partial(as_count, least=0),
 }

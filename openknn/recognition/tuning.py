@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from openknn.errors import InputError
 from openknn.recognition import holdout
 from openknn.recognition.calibration import judged, usual_rule
 from openknn.recognition.decider import hear
@@ -150,6 +151,8 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
 
     `thorough` tries every vote at every K, and not only the likeliest rivals.
     """
+    if options.metric == "cosine" and gallery.view.name != "cosine":
+        _check_directions(gallery)
     effort = 1 if thorough else min(max(_FULL_EFFORT_WIDTH / gallery.width, 0.1), 1)
     classes = _some_classes(gallery, sample, int(effort * _CLASSES))
     examples = sample.draw(gallery, int(effort * _POINTS), classes).examples
@@ -158,7 +161,13 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     features = Features(examples) if options.fixed_metric is None else None
     view, ballot = features.usual_view() if features else usual_view(examples, options), usual_ballot(options)
     rivals, spent = list(_rival_ballots(options, thorough)), np.empty(0, np.int64)
-    untried = Choice(view, ballot, np.unique(examples.codes), spent, Tuning(Setting(view.name, VOTES[ballot.vote], ballot.k), [], []))
+    untried = Choice(
+        view,
+        ballot,
+        np.unique(examples.codes),
+        spent,
+        Tuning(Setting(view.name, VOTES[ballot.vote], ballot.k), [], []),
+    )
     if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (features or rivals or thorough):
         return untried
     validation = _Validation(
@@ -176,6 +185,14 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     for rival in rivals:
         validation.try_ballot(rival)
     return Choice(validation.best.view, validation.best.ballot, untried.codes, spent, validation.report())
+
+
+def _check_directions(gallery: Gallery) -> None:
+    if len(zeros := gallery.column("ids")[~gallery.rows("vectors").any(axis=1)]):
+        raise InputError(
+            f"the point with id {zeros.min()} is all zeros, so it has no cosine distance;"
+            " remove it or use another metric"
+        )
 
 
 def _rows_with_kin(examples: Examples) -> np.ndarray:

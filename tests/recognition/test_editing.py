@@ -167,6 +167,21 @@ def test_a_zero_vector_has_no_cosine_distance():
     assert (model.classes, model.width) == ({}, None)
 
 
+def test_a_switch_to_cosine_names_a_stored_zero_vector(model, world):
+    id = model.learn(np.zeros(24), 0)
+    before = saved(model)
+    with pytest.raises(InputError, match=f"id {id} is all zeros"):
+        model.set_metric("cosine")
+    assert saved(model) == before
+    model.remove(id)
+    model.set_metric("cosine")
+
+
+def test_none_stands_for_an_options_default(world):
+    X, y = world.draw(50)
+    assert saved(trained(X, y, seed=None, recall=None)) == saved(trained(X, y))
+
+
 @pytest.mark.parametrize(
     "options",
     [
