@@ -19,6 +19,9 @@ from openknn.search.space import Space
 
 _FEWEST_TO_FIT = 60  # held-out examples; below this the usual weights are the safer bet
 _FEW, _STRANGERS_NEAR = 5, 0.25
+_FARTHEST_RIVAL = 2  # in distances to the class's second-nearest point
+_NEAR_COPY = 0.1  # of the distance between classes
+_MOST_REPEATS = 10  # a class with more copies of one point is taken to be that exact
 _LONE_CLASS_OOD = 50  # in distances to its centre: one class says nothing of where others may lie
 
 
@@ -84,7 +87,7 @@ def usual_rule(known: np.ndarray, hidden: np.ndarray, ballot: Ballot) -> Rule:
 
 def fit_rule(trial: Trial, gallery: Gallery, ballot: Ballot, options: Options) -> tuple[Rule, Rates]:
     """The rule that a trial supports, and its error rates there."""
-    has_kin = (gallery.sizes[trial.codes] > 1) & (trial.known["code"][:, 0] != NONE)
+    has_kin = _shows_spread(trial, gallery)
     has_others = trial.hidden["code"][:, 0] != NONE
     known, codes = trial.known[has_kin], trial.codes[has_kin]
     rule = usual_rule(known, trial.hidden, ballot)
@@ -102,10 +105,16 @@ def fit_rule(trial: Trial, gallery: Gallery, ballot: Ballot, options: Options) -
         mislabelled = np.flatnonzero(has_kin)[contest.mislabelled]
         has_others[mislabelled[mislabelled < len(has_others)]] = False
     hidden = trial.hidden[has_others]
+    if gallery.n_classes == 2:
+        # With one class hidden, the farthest voter stands in for a rival. In a small class it may be a stray.
+        reach = np.minimum(hidden["reach"], _FARTHEST_RIVAL * hidden["second"])
+        hidden["reach"] = np.where(hidden["size"] <= ballot.k, reach, hidden["reach"])
     rule = _with_novelty(rule, known, codes, hidden, gallery.n_classes)
-    known_novelties, strangers = (np.sort(judged(c, rule).summary["novelty"]) for c in (known, hidden))
-    strangers = thresholds.unflattered(known_novelties, strangers, options.metric)
-    rule = _with_thresholds(rule, known_novelties, strangers, options)
+    novelties, strangers = (judged(cases, rule).summary["novelty"] for cases in (known, hidden))
+    rule = rule._replace(known_novelties=np.sort(novelties))
+    strangers = thresholds.unflattered(rule.known_novelties, np.sort(strangers), options.metric)
+    typical = thresholds.without_strays(novelties, codes, gallery.width)
+    rule = _with_thresholds(rule, typical, strangers, gallery.width, options)
     rule = _with_ood_limits(rule, known, hidden, trial.angles[has_others], gallery, options)
     false_reject, false_accept = (
         float(np.mean((judged(cases, rule).summary["status"] == KNOWN) == wrong)) if len(cases) else None
@@ -114,6 +123,18 @@ def fit_rule(trial: Trial, gallery: Gallery, ballot: Ballot, options: Options) -
     if getattr(options.metric, "stranger_ranks", None) is not None and options.threshold is None:
         false_accept = float(np.mean(strangers <= rule.threshold)) if len(strangers) else None
     return rule, Rates(false_reject, false_accept, rule.calibrated)
+
+
+def _shows_spread(trial: Trial, gallery: Gallery) -> np.ndarray:
+    """Mark the examples that tell how much a class varies, which one that was given twice does not.
+
+    Where most classes have a single example, a pair of near-copies would set the scale for them all.
+    """
+    best, sizes = trial.known[:, 0], gallery.sizes[trial.codes]
+    has_kin, reach = (sizes > 1) & (best["code"] != NONE), 0.0
+    if 2 * np.count_nonzero(has_kin) < len(has_kin):
+        reach = _NEAR_COPY * _median(best["nearest"])
+    return has_kin & ~((best["code"] == trial.codes) & (best["nearest"] <= reach) & (sizes <= _MOST_REPEATS))
 
 
 def _with_novelty(
@@ -149,13 +170,16 @@ def _leniency(rule: Rule, known: np.ndarray, hidden: np.ndarray) -> float:
     return float(np.clip(1 - overlap / whole, 0.6, 1)) / HANDICAP_SHARE - 1
 
 
-def _with_thresholds(rule: Rule, known: np.ndarray, hidden: np.ndarray, options: Options) -> Rule:
-    rule = rule._replace(known_novelties=known)
+def _with_thresholds(
+    rule: Rule, typical: np.ndarray, hidden: np.ndarray, width: int, options: Options
+) -> Rule:
     if options.threshold is not None:
         return rule._replace(radius=_measured(options.threshold, options), calibrated=True)
-    if not len(known) + len(hidden):  # a lone example gives no scale, so only its copies are known
+    if not len(typical) + len(hidden):  # a lone example gives no scale, so only its copies are known
         return rule._replace(threshold=math.log(rule.grain))
-    threshold, calibrated = thresholds.novelty_threshold(known, hidden, options)
+    threshold, calibrated = thresholds.novelty_threshold(
+        rule.known_novelties, typical, hidden, width, options
+    )
     return rule._replace(threshold=float(threshold), calibrated=calibrated)
 
 

@@ -11,6 +11,7 @@ from openknn.search.embedding import choose_origin
 _MOST_AXES = 32  # whitening along more would slow every query
 _SHRINKAGE = 0.25  # of the covariance toward the identity
 _MOST_ROWS = 600
+_FINEST = 1e-15  # the squares of much smaller distances vanish in float32
 
 
 class Features:
@@ -34,6 +35,8 @@ class Features:
 
     def usual_view(self) -> TunedView:
         """The best bet before any validation."""
+        if self._varies.any() and self._spread.max() < _FINEST:
+            return self.scaled()
         if self._freedom >= 2 and self._varies.any():
             within = np.sort(self._floored(self._within)[self._varies])
             if within[-1] > 20 * within[(len(within) - 1) // 2]:

@@ -110,3 +110,40 @@ def test_wrong_labels_do_little_harm_and_are_listed():
     assert wrong[ids].mean() > 0.8
     assert wrong[ids].sum() > 0.9 * wrong.sum()
     assert np.mean([suspect.likely == y[suspect.id] for suspect in suspects]) > 0.8
+
+
+@pytest.mark.parametrize("photos", [5, 10, 25])
+def test_one_wrong_photo_of_a_lone_person_does_not_let_everybody_in(photos):
+    world = World(30, width=64, spread=0.2)
+    model = trained(world.rows([1] + [0] * (photos - 1)), ["ada"] * photos)
+    assert named_rightly(model, world.draw(200, [0])[0], "ada") > 0.85
+    assert rejected(model, world.draw(200, range(2, 30))[0]) == 1
+
+
+@pytest.mark.parametrize(("people", "photos"), [(2, 5), (3, 4), (3, 15), (2, 100)])
+def test_one_wild_example_moves_no_threshold(people, photos):
+    world = World(30, width=32, spread=0.2)
+    X, y = world.each(photos, range(people))
+    X[0] = 1e6
+    model = trained(X, y)
+    assert named_rightly(model, *world.draw(200, range(people))) > 0.9
+    assert rejected(model, world.draw(200, range(people, 30))[0]) > 0.97
+    assert model.recognize(np.full(32, -300)).status == "ood"
+
+
+def test_a_class_far_from_the_rest_does_not_turn_known_points_away():
+    world = World(4, width=32, spread=0.3)
+    world.centres[3] += 1_000
+    assert named_rightly(trained(*world.each(4, range(4))), *world.draw(200)) > 0.9
+
+
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_a_photo_given_twice_does_not_lock_out_people_with_one_photo(jitter):
+    world = World(8, width=64, spread=0.4)
+    X, y = world.each(1, range(8))
+    assert named_rightly(trained([*X, X[0] + jitter], [*y, 0]), *world.draw(200)) > 0.9
+
+
+def test_one_example_each_is_cautious_in_few_dimensions():
+    model = trained([[0, 0], [10, 10]], ["a", "b"])
+    assert list(model.recognize_many([[1, 1], [9, 10], [-5, -5], [17, 10]]).label) == ["a", "b", None, None]

@@ -84,3 +84,11 @@ def test_quality_on_real_data_stays_above_its_floor():
     assert accuracy(model, X[known], y[known]) > 0.94
     assert 0.02 < rejected(model, X[known]) < 0.08
     assert rejected(model, X[is_unseen]) > 0.9
+
+
+def test_distances_too_small_to_square_are_scaled():
+    world = World()
+    X, y = world.each(3, range(3))
+    model = trained(X * 1e-25, y)
+    assert set(model.recognize_many(world.centres[:3] * 1e-25).status) == {"known"}
+    assert set(model.recognize_many(world.centres[3:] * 1e-25).status) <= {"novel", "ood"}
