@@ -48,18 +48,15 @@ class Shards:
         self._parts: set[int] = set()
         self._unused: list[int] = []
         self._unanswered: dict[int, Any] = {}  # the ping of each shard that was found missing
-        actor = ray.remote(
-            max_restarts=-1,
-            max_task_retries=-1,
-            scheduling_strategy="SPREAD",
-            num_cpus=0.001,  # Ray spreads only what asks for something, and any node has room for this
-            concurrency_groups={"ping": 1},
-        )(Shard)
+        # A shard reserves no core: even a sliver of one would keep a whole task off its node.
+        actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1, concurrency_groups={"ping": 1})(
+            Shard
+        )
         self.actors: list[Any] = []
         try:
-            for shard in range(count):
+            for shard, place in zip(range(count), itertools.cycle(_places(ray))):
                 (self.folder / str(shard)).mkdir(mode=0o700)
-                self.actors.append(actor.remote(self.folder / str(shard)))
+                self.actors.append(actor.options(scheduling_strategy=place).remote(self.folder / str(shard)))
             self.timeout = max(float(timeout), _START_SECONDS)
             self.sizes()
         except BaseException:
@@ -184,6 +181,13 @@ class _Change:
         finally:
             self._thread.writes -= 1
             self._lock.release()
+
+
+def _places(ray: Any) -> list[Any]:
+    """A wish for each node that has cores. Ray's own spreading often puts two shards on one node."""
+    prefer = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    return [prefer(node, soft=True) for node in nodes] or ["DEFAULT"]
 
 
 def _connect(address: str | None) -> Any:
