@@ -58,8 +58,8 @@ class Parzen(Smoother):
         name, bandwidth, k = (self._options[each] for each in ("kernel", "bandwidth", "k"))
         kernel, dimensions = KERNELS[name], cloud.frame.width
         if not isinstance(bandwidth, str):
-            cloud = cloud.in_frame(given_frame(cloud.vectors, bandwidth))
-            cloud = cloud.for_search() if k else cloud
+            frame = given_frame(cloud.vectors, bandwidth)
+            cloud = cloud.for_search(frame) if k else cloud.in_frame(frame)
             width = bandwidth if isinstance(bandwidth, float) else 1.0
         elif (
             bandwidth == "loo" and len(cloud) >= _FEWEST_TO_LEAVE_OUT and np.ptp(cloud.vectors, axis=0).any()

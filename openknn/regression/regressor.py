@@ -141,7 +141,7 @@ class Regressor(Smoother):
             if not len(self):
                 return Estimates(*(np.full(len(vectors), blank) for blank in (np.nan, np.inf, True)))
             points = self._cloud.project(vectors)
-            fits = self._fit.fits(self._cloud, points)
+            fits = self._fit.answers(self._cloud, points)
             distances = self._cloud.nearest(points, CROWD)[1][:, -1]
             return Estimates(fits[:, VALUE].copy(), self._fit.spreads(fits), distances > self._fit.reach)
 
@@ -164,7 +164,7 @@ class Regressor(Smoother):
     def _predict(self, vectors: np.ndarray) -> np.ndarray:
         if not len(self):
             return np.full(len(vectors), np.nan)
-        return self._fit.fits(self._cloud, self._cloud.project(vectors))[:, VALUE].copy()
+        return self._fit.answers(self._cloud, self._cloud.project(vectors))[:, VALUE].copy()
 
 
 def as_target(value: Any, what: str = "the target") -> float:

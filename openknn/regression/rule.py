@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from openknn.regression.local_fit import COUNT, FLAT, SLOPES, VARIANCE, fit_locally
+from openknn.regression.local_fit import COUNT, FLAT, SLOPES, VALUE, VARIANCE, fit_locally
 from openknn.smoothing.cloud import Cloud, Weighed
 from openknn.smoothing.window import Window
 
@@ -22,6 +22,20 @@ class Rule(msgspec.Struct, frozen=True):
     error: float = np.inf  # the root mean square
     spread_factor: float = 1.0
     reach: float = 0.0  # a query whose crowd is farther away is outside
+    copies: int | None = None  # how often a row usually occurs, if it was chosen without their repeats
+
+    def __post_init__(self) -> None:
+        if self.copies is not None and self.copies < 1:
+            raise ValueError(f"a row cannot occur {self.copies} times")
+
+    def answers(self, cloud: Cloud, points: np.ndarray) -> np.ndarray:
+        """The `fits` for queries. Where repeated rows agree on their targets, a stored row gets its own."""
+        fits = self.fits(cloud, points)
+        if self.copies:
+            fits[:, COUNT] = np.maximum(fits[:, COUNT] / self.copies, 1)
+            is_stored = cloud.nearest(points, 1)[1][:, 0] == 0
+            fits[is_stored, VALUE] = _RECALL.fits(cloud, points[is_stored])[:, VALUE]
+        return fits
 
     def fits(
         self, cloud: Cloud, points: np.ndarray, selves: np.ndarray | None = None, slopes: bool = False
@@ -39,3 +53,6 @@ class Rule(msgspec.Struct, frozen=True):
         """The scatter of the neighbours, drawn toward the overall error where they are few."""
         scatter = fits[:, VARIANCE] * fits[:, COUNT] + _PRIOR_POINTS * self.error**2
         return self.spread_factor * np.sqrt(scatter / (fits[:, COUNT] - 1 + _PRIOR_POINTS))
+
+
+_RECALL = Rule(NADARAYA_WATSON, Window("boxcar", 1e-15))  # the mean target of a point's copies

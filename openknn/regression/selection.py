@@ -23,6 +23,8 @@ _WIDEST_FOR_PLANES = 64  # beyond this they are slow, and tried only on request
 _CLEAR_GAIN = 0.98  # of the error, for a frame that was fitted to the same points
 _REWEIGHINGS, _LEAST_RELEVANCE = 3, 0.1
 _REACH = 1.25  # times the distance within which 99% of the points have their crowd
+_GRID_REACH = 0.9  # of the usual step between distinct points, where a crowd is all copies
+_FEWEST_REPEATS, _MOST_CONFLICTS = 0.05, 0.01  # shares of the rows, and of the repeats
 
 
 class _Trial:
@@ -64,7 +66,8 @@ class _Trial:
         fits = rule.fits(self.cloud, self._points, self._probes)
         factor = _root_mean_square((fits[:, VALUE] - self._truth) / rule.spreads(fits)) if rule.error else 1.0
         distances = self.cloud.nearest(self._points, CROWD, self._probes)[1][:, -1]
-        return replace(rule, spread_factor=factor, reach=_REACH * float(np.quantile(distances, 0.99)))
+        reach = _REACH * float(np.quantile(distances, 0.99)) or _GRID_REACH * _usual_step(self.cloud)
+        return replace(rule, spread_factor=factor, reach=reach)
 
     def _nadaraya_watson(self) -> Rule:
         window = _given_window(self._options, NADARAYA_WATSON)
@@ -112,8 +115,41 @@ def choose(cloud: Cloud, options: dict[str, Any]) -> tuple[Cloud, Rule]:
         cloud = cloud.in_frame(given_frame(cloud.vectors, options["bandwidth"]))
     if len(cloud) == 1:
         return cloud, Rule(methods[0], _given_window(options, methods[0]) or Window("boxcar", k=1))
-    trial = _Trial(cloud, options) if is_given else _in_best_frame(cloud, options)
-    return trial.cloud.for_search(), trial.calibrated(trial.best(methods))
+    distinct, copies = (cloud, None) if is_given else _without_repeats(cloud)
+    trial = _Trial(cloud, options) if is_given else _in_best_frame(distinct, options)
+    rule = trial.calibrated(trial.best(methods))
+    if copies:
+        window = replace(rule.window, k=rule.window.k and rule.window.k * copies)
+        rule = replace(rule, window=window, ridge=rule.ridge * copies, copies=copies)
+    return cloud.for_search(trial.cloud.frame), rule
+
+
+def _without_repeats(cloud: Cloud) -> tuple[Cloud, int | None]:
+    """Each row once, and how often one usually occurs, if the data was replayed or resampled.
+
+    A left-out row's repeat would give its target away. Fresh measurements at one place, whose targets
+    differ, are no repeats.
+    """
+    slots, counts = _distinct(np.column_stack([cloud.vectors, cloud.values]))
+    repeats = len(cloud) - len(slots)
+    if repeats < _FEWEST_REPEATS * len(cloud) or len(slots) == 1:
+        return cloud, None
+    if len(slots) - len(_distinct(cloud.vectors)[0]) > _MOST_CONFLICTS * repeats:
+        return cloud, None
+    return cloud.take(slots), int(np.median(counts))
+
+
+def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each different row first occurs, and how often."""
+    records = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}")[:, 0]
+    return np.unique(records, return_index=True, return_counts=True)[1:]
+
+
+def _usual_step(cloud: Cloud) -> float:
+    """The median distance from a point to the nearest one that differs."""
+    distinct = cloud.take(_distinct(cloud.points)[0])
+    gaps = distinct.nearest(distinct.points[choose_probes(len(distinct), _PROBES)], 2)[1]
+    return float(np.median(gaps[:, -1]))
 
 
 def _given_window(options: dict[str, Any], method: str) -> Window | None:

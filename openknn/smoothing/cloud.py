@@ -68,9 +68,12 @@ class Cloud:
     def in_frame(self, frame: Embedding) -> "Cloud":
         return Cloud(frame, self.ids, self.vectors, self.values)
 
-    def for_search(self) -> "Cloud":
+    def take(self, slots: np.ndarray) -> "Cloud":
+        return Cloud(self.frame, self.ids[slots], self.vectors[slots], self.values[slots])
+
+    def for_search(self, frame: Embedding) -> "Cloud":
         """The same cloud with the index that suits it, which is worth building only for many searches."""
-        return Cloud(self.frame, self.ids, self.vectors, self.values, "auto")
+        return Cloud(frame, self.ids, self.vectors, self.values, "auto")
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
         return self.frame.one(vectors[0])[None] if len(vectors) == 1 else self.frame.many(vectors)

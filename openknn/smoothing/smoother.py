@@ -1,8 +1,10 @@
 """What every density and regression model does alike: hold points, refit on a count, and save."""
 
 import numbers
+import reprlib
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -10,7 +12,7 @@ import numpy as np
 
 from openknn import archive
 from openknn.checks import as_matrix, as_vector
-from openknn.errors import NotFoundError
+from openknn.errors import InputError, NotFoundError
 from openknn.smoothing.cloud import Cloud
 from openknn.smoothing.frames import given_frame
 
@@ -59,8 +61,11 @@ class Smoother(ABC):
 
     def remove_many(self, ids: Any) -> None:
         """Remove all of these points, or none if one of them is unknown."""
+        ids = ids.tolist() if isinstance(ids, np.ndarray) else ids
+        if not isinstance(ids, Iterable):
+            raise InputError(f"ids must be a sequence, not {reprlib.repr(ids)}; for one id, use remove")
         with self._lock:
-            slots = {id: self._slot_of(id) for id in (ids.tolist() if isinstance(ids, np.ndarray) else ids)}
+            slots = {id: self._slot_of(id) for id in ids}
             if slots:
                 self._leaving(self._cloud.values[list(slots.values())])
                 for id in slots:

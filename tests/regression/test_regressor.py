@@ -150,3 +150,35 @@ def test_bad_targets_are_refused_and_nothing_is_stored(y, message):
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError):
         Regressor(**options)
+
+
+@pytest.mark.parametrize(
+    "repeat", [lambda rng: np.tile(range(200), 8), lambda rng: rng.integers(200, size=300)]
+)
+def test_repeated_rows_do_not_give_their_targets_away(rng, repeat):
+    X = rng.normal(size=(400, 3))
+    y, rows = X[:, 0] + rng.normal(0, 0.1, 400), repeat(rng)
+    model = Regressor.from_state(learned(X[rows], y[rows]).state())
+    estimates = model.estimate_many(X[200:])
+    assert rmse(estimates.value, y[200:]) < 0.14
+    assert 0.07 < np.median(estimates.spread) < 0.14
+    assert estimates.outside.mean() < 0.05
+
+
+def test_a_table_of_repeated_rows_is_recalled(rng):
+    X, y = rng.normal(size=(20, 2)), rng.normal(size=20)
+    model = learned(np.tile(X, (5, 1)), np.tile(y, 5))
+    np.testing.assert_allclose(model.predict_many(X), y)
+    assert model.predict(X[3]) == pytest.approx(y[3])
+    assert model.predict_many(X[:0]).shape == (0,)
+
+
+def test_between_the_levels_of_an_experiment_is_inside(rng):
+    doses = np.repeat([0.0, 10, 20, 30], 25)
+    model = learned(doses[:, None], doses + rng.normal(size=100))
+    assert model.estimate_many([[0.01], [15], [45]]).outside.tolist() == [False, False, True]
+
+
+def test_one_id_is_no_batch():
+    with pytest.raises(InputError, match="use remove"):
+        learned([[0], [1]], [0, 1]).remove_many(1)
