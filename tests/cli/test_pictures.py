@@ -24,7 +24,7 @@ def test_scores_of_a_worked_example():
         is_accepted=np.array([1, 1, 1, 0, 1, 0], bool),
         answers={"openknn": (np.array([0, 1, 1, 1, 0, 0]), np.array([1, 2, 4, 7, 3, 6]))},
     )
-    result = scores.evaluated([trial], list("abc"), "")
+    result = scores.evaluated([trial], [trial], list("abc"), "")
     assert (result.named_right, result.misnamed, result.false_reject, result.false_accept) == (
         0.5,
         0.25,
@@ -59,6 +59,14 @@ def test_copies_do_not_flatter_an_evaluation(run, rng):
     noise = pl.DataFrame(rng.normal(size=(200, 5))).with_columns(label=np.arange(200) % 4)
     figures = json.loads(run("evaluate --json", pl.concat([noise] * 4).write_csv()).stdout)
     assert all(score["accuracy"] < 0.5 for score in figures["scores"])
+
+
+def test_hiding_a_class_does_not_hide_its_confusion_with_another(run, rng):
+    twins = pl.DataFrame(rng.normal(size=(200, 3))).with_columns(label=np.arange(200) % 2)
+    figures = json.loads(run("evaluate --json --set false_reject=0.05", twins.write_csv()).stdout)
+    assert all(score["accuracy"] < 0.65 for score in figures["scores"])
+    assert figures["misnamed"] > 0.3
+    assert len(figures["confused"]) == 2
 
 
 def test_a_model_is_evaluated_like_the_file_that_it_learned(taught):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from openknn.cli.evaluation.scores import Evaluation, evaluated
-from openknn.cli.evaluation.trials import ROUNDS, coded, hiding_classes, trial
+from openknn.cli.evaluation.trials import ROUNDS, Trial, coded, rounds, trial
 from openknn.cli.sampling import Sample, stored_sample
 from openknn.cli.terminal import counted, progress
 from openknn.recognition.recognizer import Recognizer
@@ -12,21 +12,25 @@ from openknn.recognition.recognizer import Recognizer
 def by_hiding(model: Recognizer, sample: Sample, name: str) -> Evaluation:
     """How new models with this one's options fare on the sample."""
     options = {option: value for option, value in model.options.items() if option != "encoder"}
-    (labels, y), trials = coded(sample.y), []
-    with progress("Evaluating", ROUNDS, "rounds") as bar:
-        for each in hiding_classes(sample.X, y, options):
-            trials.append(each)
-            bar.update()
+    labels, y = coded(sample.y)
+    # A hidden class cannot be confused with the rest, so errors among known classes need rounds of their own.
+    whole: list[Trial] = []
+    hiding: list[Trial] = []
+    with progress("Evaluating", 2 * ROUNDS, "rounds") as bar:
+        for trials in whole, hiding:
+            for each in rounds(sample.X, y, options, hiding=trials is hiding):
+                trials.append(each)
+                bar.update()
     method = (
         f"{_rows(sample, name)}, in {counted(len(labels), 'class', 'classes')}. In each of "
-        f"{counted(len(trials), 'round')}, a new model was taught without some of the classes and "
-        "without a quarter of the other rows, and was then asked about both."
+        f"{counted(len(whole), 'round')}, a new model was taught without a quarter of the rows, and was "
+        f"then asked about them. In {len(hiding)} more, some classes were hidden from it too."
     )
     if hasattr(options.get("metric"), "has_seen"):
         method += (
             " The model's metric was learned beforehand, so these figures flatter it if it saw these rows."
         )
-    return evaluated(trials, labels, method)
+    return evaluated(whole, hiding, labels, method)
 
 
 def by_testing(model: Recognizer, sample: Sample, name: str) -> Evaluation:
@@ -34,7 +38,7 @@ def by_testing(model: Recognizer, sample: Sample, name: str) -> Evaluation:
     stored = stored_sample(model)
     labels, codes = coded(np.concatenate([stored.y, sample.y]))
     outcome = trial(model, labels, stored.X, codes[: len(stored.y)], sample.X, codes[len(stored.y) :])
-    return evaluated([outcome], labels, f"The model as it is, asked about {_rows(sample, name)}.")
+    return evaluated([outcome], [outcome], labels, f"The model as it is, asked about {_rows(sample, name)}.")
 
 
 def _rows(sample: Sample, name: str) -> str:

@@ -98,7 +98,8 @@ def _comparison(evaluation: Evaluation) -> _Section:
         note = "No row is of an unseen class. Evaluate the model without a file to have classes hidden."
         return _Section(_COMPARISON, [row[:2] for row in rows], [False, True], note)
     note = (
-        "Accuracy turns no row away. 'At equal risk' is the share named right under the best threshold "
+        "Accuracy turns no row away. The other two are measured with classes unseen, so fewer to confuse. "
+        "'At equal risk' is the share named right under the best threshold "
         "that lets in no more unseen rows than openknn does. "
         "Open-set error is the chance that a known row is misnamed, or looks stranger than an unseen one."
     )

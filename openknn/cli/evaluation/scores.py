@@ -1,7 +1,7 @@
 """What a set of trials shows."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -53,57 +53,81 @@ class Evaluation(msgspec.Struct, frozen=True):
     misnamed: float | None
     false_reject: float | None
     false_accept: float | None
+    named_right_while_hiding: float | None  # beside `false_accept`, openknn's place on its curve
     scores: list[Score]
     confused: list[Confusion]  # known classes
     mistaken: list[Confusion]  # unseen classes
 
 
-def evaluated(trials: list[Trial], labels: list[Any], method: str) -> Evaluation:
-    truth, is_stranger, is_accepted = (
-        np.concatenate([trial[field] for trial in trials]) for field in range(3)
+def evaluated(whole: list[Trial], hiding: list[Trial], labels: list[Any], method: str) -> Evaluation:
+    """Known rows are counted in the `whole` trials. All that involves strangers comes from the others."""
+    known, strangers = _Outcomes.of(whole, strangers=False), _Outcomes.of(hiding, strangers=True)
+    return Evaluation(
+        method,
+        len(known.truth),
+        len(strangers.truth),
+        _share(known.is_right),
+        _share(known.is_wrong),
+        _share(~known.is_accepted),
+        _share(strangers.is_accepted),
+        _share(_Outcomes.of(hiding, strangers=False).is_right),
+        [_score(rule, whole, hiding) for rule in whole[0].answers],
+        known.confusions(labels),
+        strangers.confusions(labels),
     )
-    candidates = np.concatenate([trial.answers[OURS][0] for trial in trials])
-    is_known, is_wrong = ~is_stranger, is_accepted & (candidates != truth)
 
-    def confusions(among: np.ndarray) -> list[Confusion]:
-        pairs = Counter(zip(truth[among & is_wrong], candidates[among & is_wrong], strict=True))
-        sizes = np.bincount(truth[among])
+
+class _Outcomes(NamedTuple):
+    """openknn's verdicts on the known rows of some trials, or on their strangers."""
+
+    truth: np.ndarray
+    candidates: np.ndarray
+    is_accepted: np.ndarray
+
+    @classmethod
+    def of(cls, trials: list[Trial], strangers: bool) -> "_Outcomes":
+        columns = ((each.is_stranger, each.truth, each.answers[OURS][0], each.is_accepted) for each in trials)
+        is_stranger, *joined = map(np.concatenate, zip(*columns, strict=True))
+        return cls(*(column[is_stranger == strangers] for column in joined))
+
+    @property
+    def is_right(self) -> np.ndarray:
+        return self.is_accepted & (self.candidates == self.truth)
+
+    @property
+    def is_wrong(self) -> np.ndarray:
+        return self.is_accepted & (self.candidates != self.truth)
+
+    def confusions(self, labels: list[Any]) -> list[Confusion]:
+        pairs = Counter(zip(self.truth[self.is_wrong], self.candidates[self.is_wrong], strict=True))
+        sizes = np.bincount(self.truth)
         return [
             Confusion(labels[a], labels[b], n, float(n / sizes[a])) for (a, b), n in pairs.most_common(_PAIRS)
         ]
 
-    return Evaluation(
-        method,
-        int(is_known.sum()),
-        int(is_stranger.sum()),
-        _share((is_accepted & ~is_wrong)[is_known]),
-        _share(is_wrong[is_known]),
-        _share(~is_accepted[is_known]),
-        _share(is_accepted[is_stranger]),
-        [_score(rule, trials) for rule in trials[0].answers],
-        confusions(is_known),
-        confusions(is_stranger),
-    )
 
-
-def _score(rule: str, trials: list[Trial]) -> Score:
+def _score(rule: str, whole: list[Trial], hiding: list[Trial]) -> Score:
     """Novelty has no scale across trials, so each known row is ranked among its own trial's strangers."""
-    rights, prices, allowances = [], [], []
-    for truth, is_stranger, is_accepted, answers in trials:
-        candidates, novelty = answers[rule]
-        rights.append((candidates == truth)[~is_stranger])
+    accuracy, is_right = _share(_is_right(rule, whole)), _is_right(rule, hiding)
+    prices, allowances = [], []
+    for _, is_stranger, is_accepted, answers in hiding:
+        novelty = answers[rule][1]
         if is_stranger.any():
             strangers = np.sort(novelty[is_stranger])
             # The share of strangers that comes in with each known row.
             prices.append(np.searchsorted(strangers, novelty[~is_stranger], "right") / len(strangers))
             allowances.append(np.full(len(prices[-1]), is_accepted[is_stranger].mean()))
-    is_right = np.concatenate(rights)
-    if len(prices) < len(trials) or not len(is_right):
-        return Score(rule, _share(is_right), None, None, [])
+    if len(prices) < len(hiding) or not len(is_right):
+        return Score(rule, accuracy, None, None, [])
     price = np.where(is_right, np.concatenate(prices), np.inf)
     curve = np.searchsorted(np.sort(price), FALSE_ACCEPTS, "right") / len(price)
     named_right = _share(price <= np.concatenate(allowances))
-    return Score(rule, _share(is_right), float(price.clip(max=1).mean()), named_right, curve.tolist())
+    return Score(rule, accuracy, float(price.clip(max=1).mean()), named_right, curve.tolist())
+
+
+def _is_right(rule: str, trials: list[Trial]) -> np.ndarray:
+    """For each known row, whether the rule's best class is its own."""
+    return np.concatenate([(each.answers[rule][0] == each.truth)[~each.is_stranger] for each in trials])
 
 
 def _share(flags: np.ndarray) -> float | None:

@@ -31,14 +31,14 @@ def coded(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return list(codes), positions
 
 
-def hiding_classes(X: np.ndarray, y: np.ndarray, options: dict[str, Any]) -> Iterator[Trial]:
-    """Each round hides another quarter of the classes, and holds out another quarter of the rows."""
+def rounds(X: np.ndarray, y: np.ndarray, options: dict[str, Any], hiding: bool) -> Iterator[Trial]:
+    """Each holds out another quarter of the rows and, with `hiding`, another quarter of the classes."""
     rng, n_classes = np.random.default_rng(0), int(y.max()) + 1
     if n_classes < 2:
         raise InputError("all rows have one label; an evaluation hides classes, so it needs at least two")
     folds, order, is_tried = _folds(X, y, rng), rng.permutation(n_classes), False
     for round_ in range(ROUNDS):
-        is_hidden = np.isin(y, order[round_ % n_classes :: ROUNDS])
+        is_hidden = np.isin(y, order[round_ % n_classes :: ROUNDS]) & hiding
         is_taught = ~is_hidden & (folds != round_)
         is_query = ~is_hidden & ~is_taught & np.isin(y, y[is_taught])
         if is_query.any():

@@ -22,7 +22,7 @@ def draw(axes: Axes, evaluation: Evaluation) -> None:
         axes.plot(
             FALSE_ACCEPTS, score.curve, dashes, linewidth=2.4 if score.rule == OURS else 1.4, label=score.rule
         )
-    own = [evaluation.false_accept or 0], [evaluation.named_right or 0]
+    own = [evaluation.false_accept or 0], [evaluation.named_right_while_hiding or 0]
     axes.plot(*own, "o", color="black", label="openknn's own threshold", clip_on=False)
     axes.set_xscale(
         "function", functions=(lambda share: abs(share) ** 0.5, lambda root: root**2)
