@@ -59,18 +59,19 @@ def candidates(table: Table, label: str | None, spare: Sequence[str]) -> list[st
     return columns
 
 
-def numeric(block: Block, columns: Sequence[str], ids: Sequence[str]) -> list[str]:
-    """The columns of vectors, or if there are none, of numbers. Says which are left out."""
+def numeric(block: Block, columns: Sequence[str], tags: Sequence[str]) -> list[str]:
+    """The columns of vectors, or if there are none, of numbers other than `tags`. Says which are left out."""
     sample = block.frame.gather_every(max(len(block) // max(_SAMPLED_CELLS // len(columns), 12), 1))
     chosen = [name for name in columns if holds_vectors(sample[name])]
-    measures = [name for name in columns if name not in ids and not _DATE_NAME.search(name)]
+    measures = [name for name in columns if name not in tags and not _DATE_NAME.search(name)]
     chosen = chosen or [name for name in measures if _holds_numbers(sample[name])]
     if not chosen:
         raise InputError(
             f"{block.table.name} has no numbers in {listed(columns)}; "
             "for text, make the model with --set encoder=NAME and choose the column with --features"
         )
-    if left := sorted(set(columns) - set(chosen), key=columns.index):
+    index = block.table.unnamed.intersection(tags)  # has no name to tell the user
+    if left := sorted(set(columns) - set(chosen) - index, key=columns.index):
         say(f"Not using {listed(left)} of {block.table.name} as features; --features chooses otherwise.")
     return chosen
 

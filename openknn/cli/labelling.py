@@ -16,6 +16,8 @@ from openknn.errors import InputError
 from openknn.inputs.columns import column_key
 from openknn.labels import Label, as_label
 
+_USUAL_NAMES = "label", "class", "target"
+_NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "nan", "NaN", "NULL", "null"}
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,]0+|(\.[0-9]+)?[eE]\+[0-9]+)")
 
@@ -58,8 +60,10 @@ class Spelling:
                 raise block.fault(texts.index_of(distinct[at]) or 0, column, str(error)) from None
         return labels[texts.cast(pl.Enum(distinct)).to_physical().to_numpy()]
 
-    def mention_near_twins(self) -> None:
-        """Point out new labels that may be slips of the keyboard. "a" and "A" may well be two classes."""
+    def mention_slips(self) -> None:
+        """Point out new labels that may be mistakes, though "a", "A" and "NA" may well be three classes."""
+        if blanks := sorted(_NO_LABEL.intersection(self._labels.values()) - self._old):
+            say(f"Taking {listed(blanks)} for a class. If it means no label, `openknn forget` deletes it.")
         families = defaultdict(list)
         for label in dict.fromkeys(self._labels.values()):
             families[column_key(str(label)).rstrip(".")].append(label)
@@ -75,19 +79,27 @@ class Spelling:
 def label_column(table: Table, name: str | None) -> str:
     if name:
         return table.find(name)
-    usual = (
-        "label",
-        "class",
-        "target",
-        *"y" * isinstance(table, Arrays),
-    )  # in a table, y may be a coordinate
-    found = [column for column in table.columns if column_key(column) in usual]
+    found = usual_labels(table)
     if len(found) != 1:
         raise InputError(
             f"say with --label which column of {table.name} holds the labels: {listed(table.columns, 20)}"
         )
     table.check_unique(found)
     return found[0]
+
+
+def usual_labels(table: Table) -> list[str]:
+    """The columns whose names say that they hold labels. Outside an archive, y may be a coordinate."""
+    usual = (*_USUAL_NAMES, "y") if isinstance(table, Arrays) else _USUAL_NAMES
+    return [column for column in table.columns if column_key(column) in usual]
+
+
+def without_title(labels: np.ndarray) -> np.ndarray:
+    """A lone column's labels, less the first if that is plainly the column's name."""
+    if len(labels) < 2 or not isinstance(labels[0], str):
+        return labels
+    is_title = column_key(labels[0]) in _USUAL_NAMES or all(type(label) is int for label in labels[1:])
+    return labels[is_title:]
 
 
 def _tidy(text: str) -> str:

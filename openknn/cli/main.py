@@ -25,6 +25,12 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.option_name[1:].isdecimal():
+                raise click.UsageError(
+                    "a negative label needs -- before it, as in `forget MODEL -- -1`"
+                ) from None
+            raise
         except (click.ClickException, click.exceptions.Exit, click.Abort, KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in a compiled library is no Exception

@@ -11,10 +11,11 @@ import numpy as np
 import polars as pl
 
 from openknn.cli import features as choosing
-from openknn.cli.labelling import Spelling, label_column
+from openknn.cli.labelling import Spelling, label_column, usual_labels, without_title
 from openknn.cli.tables import Block, Table, read_table
 from openknn.cli.tables.binary import Arrays
-from openknn.cli.terminal import listed
+from openknn.cli.tables.delimited import Delimited
+from openknn.cli.terminal import listed, say
 from openknn.errors import InputError
 from openknn.inputs import text
 from openknn.inputs.columns import Named
@@ -69,6 +70,7 @@ class Rows:
         self._encoder = model.options.get("encoder")
         self._is_text = isinstance(self._encoder, str)
         self._names, self._width = model.columns, model.width
+        self._is_learning = False
         self.id_columns: list[str] = []  # of the latest file
         self._spelling = Spelling(model.classes if self._is_labelled else ())
 
@@ -84,14 +86,16 @@ class Rows:
                     count += len(batch.block)
                     yield batch
         if labels is not None and count != len(labels):
-            raise InputError(f"there are {count:,} rows but {len(labels):,} labels in {self._labels}")
-        self._spelling.mention_near_twins()
+            cure = "; if the first is a header, name it with --label" * (len(labels) == count + 1)
+            raise InputError(f"there are {count:,} rows but {len(labels):,} labels in {self._labels}{cure}")
+        self._spelling.mention_slips()
 
     def lessons(self, is_remote: bool) -> Iterator[tuple[Any, Any]]:
         """X and y in large parts, since a model tunes itself better and less often on more rows at once."""
         most = 16 * _TEXTS if self._is_text else _MESSAGE_ROWS if is_remote else _LESSON_ROWS
         values: list[np.ndarray] = []
         labels: list[Any] = []
+        self._is_learning = True
         for batch in self:
             rows = sum(map(len, values)) + len(batch.values)
             if values and (rows > most or rows * batch.values[:1].size > _LESSON_VALUES):
@@ -120,7 +124,8 @@ class Rows:
         self.id_columns = ids
         for whole in table.blocks([*columns, *ids, *filter(None, [label])]):
             if not is_settled:
-                columns, is_settled = self._usual_columns(whole, columns, ids), True
+                tags = ids if label else ids + usual_labels(table)
+                columns, is_settled = self._usual_columns(whole, columns, tags), True
             values, names = self._values(whole, columns)
             y = self._spelling.column(whole, label) if label else labels
             if labels is not None:
@@ -144,13 +149,18 @@ class Rows:
             return chosen, True
         is_matrix = isinstance(table, Arrays) and any(len(shape) > 1 for shape in table.shapes.values())
         if self._names and table.has_header and not is_matrix:
-            return choosing.of_model(self._names, table), True
+            chosen = choosing.of_model(self._names, table)
+            accounted = {*chosen, *spare, *ids, *([label] if label else usual_labels(table))}
+            if self._is_learning and (left := [name for name in table.columns if name not in accounted]):
+                say(f"Not using {listed(left)} of {table.name}: a model keeps its first features.")
+            return chosen, True
         return choosing.candidates(table, label, spare), False
 
-    def _usual_columns(self, block: Block, columns: list[str], ids: list[str]) -> list[str]:
+    def _usual_columns(self, block: Block, columns: list[str], tags: list[str]) -> list[str]:
+        """`tags` are the columns of ids and labels."""
         if not self._is_text or any(choosing.holds_vectors(block.frame[name]) for name in columns):
-            return choosing.numeric(block, columns, ids)
-        others = [name for name in columns if name not in ids]
+            return choosing.numeric(block, columns, tags)
+        others = [name for name in columns if name not in tags]
         texts = [name for name in others if name.lower() == "text"] or others
         if len(texts) != 1:
             raise InputError(
@@ -187,7 +197,8 @@ class Rows:
         with read_table(self._labels, [self._label] if self._label else (), **reading) as table:
             column = table.columns[0] if len(table.columns) == 1 else label_column(table, self._label)
             parts = [self._spelling.column(block, column) for block in table.blocks([column])]
-        return np.concatenate(parts or [np.empty(0, object)])
+        labels = np.concatenate(parts or [np.empty(0, object)])
+        return without_title(labels) if isinstance(table, Delimited) and not table.has_header else labels
 
 
 def _names_of(block: Block, columns: list[str]) -> list[str] | None:

@@ -153,6 +153,27 @@ def test_arrays_bring_their_labels_beside_or_apart(run):
     run("recognize m sets.npz", fails="choose with --features")
 
 
+@pytest.mark.parametrize(
+    ("content", "labels"), [("target\na\nb\n", ["a", "b"]), ("digit\n3\n5\n", [3, 5]), ("a\nb\n", ["a", "b"])]
+)
+def test_labels_kept_apart_may_have_a_header(run, content, labels):
+    np.save("X.npy", np.eye(2))
+    run("learn m X.npy --labels -", content)
+    assert list(Recognizer.load("m").classes) == labels
+
+
+@pytest.mark.parametrize("command", ["enroll m 7", "observe m --set auto_enroll=true"])
+def test_a_column_of_labels_is_no_feature_of_unlabelled_rows(run, command):
+    run(command, "a,b,Target\n1,2,7\n2,3,7\n")
+    assert Recognizer.load("m").columns == ["a", "b"]
+
+
+def test_learning_names_a_column_that_it_leaves_out_and_a_label_that_may_be_none(taught):
+    notices = taught("learn m --label kind", "id,body_mass,legs,speed,wings,kind\n1,0,0,0,2,NA\n").stderr
+    assert "Not using 'wings' of" in notices
+    assert "Taking 'NA' for a class" in notices
+
+
 def test_a_late_fault_changes_no_file(taught, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 300)
     monkeypatch.setattr(rows, "_LESSON_ROWS", 20)
@@ -179,6 +200,7 @@ def test_a_late_fault_changes_no_file(taught, monkeypatch):
         ("recognize m new.csv -o out.parquet", "cannot write .parquet"),
         ("recognize m new.csv --encoding klingon", "unknown"),
         ("enroll m new.csv", "give the label first"),
+        ("forget m -1", "needs -- before it"),
         ("prune m --keep lots", "neither a count"),
         ("metric m taxicab", "taxicab"),
         ("plot m -o map.doc", "end the name in .png"),

@@ -37,7 +37,7 @@ def enroll(place: str, label: str, files: tuple[Path, ...], settings: dict[str, 
             raise LimitError("these are too many rows for one enrolment; `openknn learn` takes any number")
         report = model.enroll(spelling.label(label), X)
         size = models.size_of(model)
-    spelling.mention_near_twins()
+    spelling.mention_slips()
     for other in report.lookalikes[:3]:
         say(f"{other.share:.0%} of the examples would have been taken for {other.label!r}.")
     if report.odd:

@@ -22,5 +22,5 @@ def name(place: str, group: int, label: str) -> None:
         spelling = Spelling(model.classes)
         model.name(group, meant := spelling.label(label))
         size = models.size_of(model)
-    spelling.mention_near_twins()
+    spelling.mention_slips()
     say(f"Group {group} is now {meant!r}. {place} has {size}.")
