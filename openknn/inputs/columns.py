@@ -11,6 +11,8 @@ import numpy as np
 
 from openknn.errors import InputError
 
+_NUMBER = int, float, np.number, np.bool_
+
 
 class Named:
     """A vector or a batch with a name for each column: a frame, without a frame library.
@@ -37,6 +39,16 @@ class Named:
         if values.shape[-1:] != (len(self.columns),):
             raise InputError(f"{len(self.columns)} column names do not fit values of shape {values.shape}")
         return values if positions is None else values.take(positions, axis=-1)
+
+    def numbers_beside(self, wanted: Sequence[str]) -> list[str]:
+        """The other columns that hold numbers, given that all the wanted ones are there."""
+        if len(self.columns) == len(wanted):
+            return []
+        taken = set(match(self.columns, wanted))
+        others = (name for position, name in enumerate(self.columns) if position not in taken)
+        return [
+            name for name in others if any(isinstance(cell, _NUMBER) for cell in self.select([name]).flat)
+        ]
 
 
 def as_named(values: Any) -> Named | None:

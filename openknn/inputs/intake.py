@@ -20,7 +20,8 @@ class Intake:
     """`as_vector` and `as_matrix` for a model that remembers column names and may have an encoder.
 
     Both take the model's width, which is None until it has stored a point. Until then each input
-    replaces `columns`, so the names that last are those of the first point stored.
+    replaces `columns`, so the names that last are those of the first point stored. Other columns are
+    passed over, but for `learning` one of numbers is refused, since its values would be lost.
 
     Parameters
     ----------
@@ -42,16 +43,16 @@ class Intake:
             raise InputError(f"encoder must be a model's name or a function; got {reprlib.repr(encoder)}")
         self.encoder, self.columns = encoder, columns
 
-    def vector(self, x: Any, width: int | None) -> np.ndarray:
+    def vector(self, x: Any, width: int | None, learning: bool = False) -> np.ndarray:
         if self.encoder is not None:
             x = self._encoded([x])[0]
         elif width and type(x) is np.ndarray and x.dtype.names is None:
             return quick_vector(x, width)
         elif isinstance(x, str):
             raise _needs_encoder(x)
-        return self._checked(as_vector, x, width)
+        return self._checked(as_vector, x, width, learning)
 
-    def matrix(self, X: Any, width: int | None) -> np.ndarray:
+    def matrix(self, X: Any, width: int | None, learning: bool = False) -> np.ndarray:
         if hasattr(X, "to_list"):  # one column of a frame, holding texts or vectors
             X = X.to_list()
         if self.encoder is not None:
@@ -60,8 +61,8 @@ class Intake:
         if isinstance(first, str):
             raise _needs_encoder(first)
         if isinstance(X, list | tuple) and any(map(_needs_own_check, set(map(type, X)))):
-            return self._stacked(X, width)
-        return self._checked(as_matrix, X, width)
+            return self._stacked(X, width, learning)
+        return self._checked(as_matrix, X, width, learning)
 
     def state(self, width: int | None) -> State:
         """A file holds no code, so of a function it notes only that there was one."""
@@ -88,7 +89,9 @@ class Intake:
             return encoder.encode(items)
         return [_one_row(encoder(item)) for item in items]
 
-    def _checked(self, check: Callable[..., np.ndarray], values: Any, width: int | None) -> np.ndarray:
+    def _checked(
+        self, check: Callable[..., np.ndarray], values: Any, width: int | None, learning: bool
+    ) -> np.ndarray:
         named = as_named(values)
         if width is None:
             self.columns = named.columns if named else None
@@ -97,6 +100,11 @@ class Intake:
         if named is None:
             return check(values, width)
         names, values = self.columns or named.columns, named.select(self.columns)
+        if learning and (lost := named.numbers_beside(names)):
+            raise InputError(
+                f"the model has no place for the columns {reprlib.repr(lost)}; "
+                f"pass only its own, {reprlib.repr(names)}, or start a new model that has them"
+            )
         try:
             return check(values, width)
         except InputError as error:
@@ -105,12 +113,12 @@ class Intake:
             )
             raise type(error)(message) from None
 
-    def _stacked(self, rows: Any, width: int | None) -> np.ndarray:
+    def _stacked(self, rows: Any, width: int | None, learning: bool) -> np.ndarray:
         """A batch whose rows are checked one by one."""
         vectors = []
         for number, row in enumerate(rows):
             try:
-                vectors.append(self._checked(as_vector, row, width))
+                vectors.append(self._checked(as_vector, row, width, learning))
             except InputError as error:
                 raise type(error)(f"row {number}: {error}") from None
             width = len(vectors[0])

@@ -61,16 +61,16 @@ class Model:
     def has_room_for_a_class(self) -> bool:
         return not self._cap or len(self.codebook.codes) < self._cap
 
-    def admit(self, x: Any) -> tuple[Decider, np.ndarray]:
+    def admit(self, x: Any, learning: bool = False) -> tuple[Decider, np.ndarray]:
         """Check a vector, and return it with the decider that suits it."""
         if decider := self.decider:
             gallery = decider.gallery
-            return decider, self.intake.vector(x, gallery.width).astype(gallery.dtype, copy=False)
+            return decider, self.intake.vector(x, gallery.width, learning).astype(gallery.dtype, copy=False)
         vector = self.intake.vector(x, None)
         return blank_decider(vector[None], self.options), vector
 
-    def admit_many(self, X: Any) -> tuple[Decider, np.ndarray]:
-        vectors = self.intake.matrix(X, self.width)
+    def admit_many(self, X: Any, learning: bool = False) -> tuple[Decider, np.ndarray]:
+        vectors = self.intake.matrix(X, self.width, learning)
         decider: Any = self.decider or (len(vectors) and blank_decider(vectors, self.options))
         return decider, vectors.astype(decider.gallery.dtype, copy=False) if decider else vectors
 

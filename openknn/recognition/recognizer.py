@@ -113,7 +113,7 @@ class Recognizer:
         """
         with self._write_lock:
             model = self._model
-            (decider, vector), id = model.admit(x), model.next_id
+            (decider, vector), id = model.admit(x, learning=True), model.next_id
             model.add(decider, id, vector, label, as_weight(weight))
             model.next_id += 1
             if model.events.waiting:
@@ -123,13 +123,13 @@ class Recognizer:
     def learn_many(self, X: Any, y: Any, weights: Any = None) -> np.ndarray:
         """Store an example for each row and return their ids. If any row is refused, none is stored."""
         with self._changing() as model:
-            decider, vectors = model.admit_many(X)
+            decider, vectors = model.admit_many(X, learning=True)
             return self._teach(decider, vectors, as_labels(y, len(vectors)), weights).ids
 
     def enroll(self, label: Label, X: Any) -> Enrolment:
         """Store a few examples of one class, new or not. Report look-alike classes and odd examples."""
         with self._changing() as model:
-            label, (decider, vectors) = as_label(label), model.admit_many(X)
+            label, (decider, vectors) = as_label(label), model.admit_many(X, learning=True)
             if not len(vectors):
                 raise InputError(f"got no examples of {label!r}; give at least one")
             code = model.codebook.codes.get(label, NONE)

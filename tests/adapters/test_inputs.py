@@ -90,6 +90,21 @@ def test_a_bad_batch_is_refused_by_name(model, batch, message):
     assert len(model) == 60
 
 
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, lambda frame: frame.to_dict("records")])
+def test_learning_drops_no_column_of_numbers(model, form):
+    wider = SHUFFLED.assign(note="text", width=1.5)
+    for lesson in (
+        lambda: model.learn_many(form(wider), LABELS),
+        lambda: model.enroll(7, form(wider)),
+        lambda: model.learn(wider.iloc[0].to_dict(), 7),
+    ):
+        with pytest.raises(InputError, match=r"no place for the columns \['width'\]"):
+            lesson()
+    assert list(model.recognize_many(form(wider))) == list(model.recognize_many(ROWS))
+    model.learn_many(form(wider.drop(columns="width")), LABELS)
+    assert len(model) == 120
+
+
 def test_names_that_differ_only_in_case_stay_apart():
     assert match(["X", "x"], ["x", "X"]) == [1, 0]
     with pytest.raises(InputError, match="needs the columns"):
