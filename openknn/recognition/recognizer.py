@@ -172,6 +172,15 @@ class Recognizer:
                 return self._no_verdicts()
             return Verdicts(*decider.many(vectors, bool(distinct)), self._model.codebook.labels)
 
+    def held_out_novelty(self, ids: Any) -> list[float]:
+        """The novelty that each of these stored examples would have if it had not been learned."""
+        with self._lock:
+            gallery = self._model.gallery
+            slots = np.array([gallery.find(id) for id in ids], int)
+            if not len(slots):
+                return []
+            return review.held_out(self._model.decider, gallery.examples(slots))[0]["novelty"].tolist()
+
     def suspects(self) -> list[Suspect]:
         """The examples whose labels are likely wrong, surest first."""
         with self._lock:
@@ -189,6 +198,12 @@ class Recognizer:
     def rates(self) -> Rates:
         """The estimated false rejections and false accepts at the present threshold."""
         return self._model.upkeep.rates
+
+    @property
+    def novelty_threshold(self) -> float | None:
+        """The novelty above which a point is not known. None until there is an example."""
+        with self._lock:
+            return float(self._model.decider.rule.threshold) if self._model.size else None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -259,6 +274,13 @@ class Recognizer:
         """The novel things that keep turning up, largest first, and then the fringes of known classes."""
         with self._lock:
             return self._discoverer.groups() if self._discoverer else []
+
+    def nearest_group(self, x: Any) -> int | None:
+        """The group that is nearer to a point than any class is, if there is one. Changes nothing."""
+        with self._lock:
+            vector = self._model.admit(x)[1]
+            group = self._discoverer.nearest_group(vector) if self._discoverer else NONE
+            return None if group == NONE else group
 
     def name(self, group: int, label: Label) -> int:
         """Make a group a class, or add it to the class that has this label. Return its size.

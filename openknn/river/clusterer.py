@@ -49,11 +49,13 @@ class OpenSetClusterer(Adapter, base.Clusterer):
 
     def predict_one(self, x: dict) -> Any:
         vector = self._features.read(x)
-        verdict, discoverer = self.recognizer.recognize(vector), self.recognizer._discoverer
+        verdict = self.recognizer.recognize(vector)
         if verdict.label is None:
-            if self.abstain or not discoverer:
+            if self.abstain:
                 return NONE
-            if (group := discoverer.nearest_group(vector)) != NONE or verdict.candidate is None:
+            if (group := self.recognizer.nearest_group(vector)) is not None:
                 return group
+            if verdict.candidate is None:
+                return NONE
         number = re.fullmatch(r"group-(\d+)", str(verdict.candidate))
         return int(number[1]) if number else verdict.candidate

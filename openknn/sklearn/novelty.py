@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from openknn.recognition import review
 from openknn.sklearn.adapter import Adapter
 
 
@@ -59,7 +58,7 @@ class NoveltyDetector(OutlierMixin, Adapter):
         novelty, nearest = verdicts.novelty, verdicts.evidence[:, 0]
         is_stored = nearest["distance"] == 0
         if is_stored.any() and len(self.recognizer_) > 1:
-            novelty[is_stored] = self._held_out_novelty(nearest["id"][is_stored])
+            novelty[is_stored] = self.recognizer_.held_out_novelty(nearest["id"][is_stored])
         return -novelty
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -68,15 +67,10 @@ class NoveltyDetector(OutlierMixin, Adapter):
     def predict(self, X: Any) -> np.ndarray:
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def _held_out_novelty(self, ids: np.ndarray) -> np.ndarray:
-        decider = self.recognizer_._model.decider
-        examples = decider.gallery.examples(decider.gallery.index.slots_of(ids))
-        return review.held_out(decider, examples)[0]["novelty"]
-
     def _learn(self, X: Any, reset: bool) -> Self:
         X = self._validated(X, reset=reset)
         if reset:
             self._begin(X)
         self.recognizer_.learn_many(self._rows(X), ["normal"] * X.shape[0])
-        self.offset_ = -self.recognizer_._model.decider.rule.threshold
+        self.offset_ = -(self.recognizer_.novelty_threshold or 0.0)
         return self

@@ -58,6 +58,7 @@ def test_every_verb_answers_as_a_local_model_does(client, blobs):
         lambda m: m.set_metric(learned),
         lambda m: m.recognize(X[0]),
         lambda m: m.set_metric("cosine"),
+        lambda m: (m.novelty_threshold, m.held_out_novelty([1, 2]), m.nearest_group(X[0] + 50)),
         lambda m: m.prune(keep=0.5),
         lambda m: m.recognize_many(X),
         lambda m: (m.width, m.classes, len(m), m.rates, m.options),
