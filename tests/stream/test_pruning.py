@@ -36,6 +36,16 @@ def test_plain_pruning_halves_a_redundant_model_and_changes_at_most_a_hundredth(
     assert max(report.changed, np.mean(model.recognize_many(X).label != before)) <= 0.01
 
 
+def test_plain_pruning_drops_the_interior_in_many_dimensions_too(rng):
+    y = rng.integers(3, size=1_000)
+    X, model = rng.normal(size=(6, 256))[np.r_[y, y + 3]] * 3 + rng.normal(size=(2_000, 256)), Recognizer()
+    model.learn_many(X[:600], y[:600])
+    before = model.recognize_many(X[600:]).label
+    model.prune()
+    assert len(model) <= 150
+    assert np.mean(model.recognize_many(X[600:]).label != before) <= 0.01
+
+
 def test_plain_pruning_leaves_alone_a_model_too_small_to_judge_by(rng):
     assert taught(rng, 30).prune().removed == Recognizer().prune().removed == []
 

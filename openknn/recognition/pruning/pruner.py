@@ -104,6 +104,12 @@ class _Outcome(NamedTuple):
         )
         return cls(decider, upkeep, answers, scores)
 
+    def is_like(self, other: "_Outcome") -> bool:
+        """Whether their verdicts agree, both on known points and on an even mix with strangers."""
+        as_known, as_strangers = np.count_nonzero(self.answers != other.answers, axis=1)
+        n_changed = max(as_known, (as_known + as_strangers) / 2)
+        return n_changed + 1 <= _TOLERANCE * self.answers.shape[1]  # so a few probes are never proof enough
+
 
 class _Draft:
     """A copy of a model that is being cut, with the probes that will judge it."""
@@ -148,17 +154,18 @@ def prune(model: Model, keep: Any, rule: Any) -> Pruning:
 
 
 def _smallest_alike(model: Model, probes: Probes, original: _Outcome) -> _Outcome:
-    """Merge as far as the verdicts stay the same, on known points and on an even mix with strangers."""
+    """Merge as far as the verdicts stay the same.
+
+    The old rule is tried first, since measuring it again moves the threshold by chance alone. But in many
+    dimensions merging shifts every novelty by more than their spread, and the threshold has to follow.
+    """
     merges = plan(model.gallery, model.gallery.column("weights"), model.size // 10, _BLOCK)
     best, safe, unsafe = original, 0, len(merges) + 1
     for _ in range(_BISECTIONS):
         if (count := (safe + unsafe) // 2) == safe:
             break
         draft = _Draft(model, probes, model.size).cut(merging(model.gallery, merges[:count]))
-        outcome = draft.finished(recalibrated=False)
-        as_known, as_strangers = np.count_nonzero(outcome.answers != original.answers, axis=1)
-        n_changed = max(as_known, (as_known + as_strangers) / 2)
-        if n_changed + 1 <= _TOLERANCE * len(probes.hosts):  # so a few probes are never proof enough
+        if outcome := next(filter(original.is_like, map(draft.finished, (False, True))), None):
             best, safe = outcome, count
         else:
             unsafe = count
