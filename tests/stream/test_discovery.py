@@ -90,6 +90,14 @@ def test_an_empty_model_finds_its_own_classes(rng):
     assert model.classes == {}
 
 
+@pytest.mark.parametrize("width", [1, 4, 5, 6])
+@pytest.mark.parametrize("n_clouds", [1, 3])
+def test_an_empty_model_makes_one_class_of_each_cloud_in_few_dimensions(rng, width, n_clouds):
+    model = Recognizer(auto_enroll=True)
+    model.observe_many(rng.normal(size=(2_000, width)) + 12 * rng.integers(n_clouds, size=(2_000, 1)))
+    assert len(model.classes) == n_clouds
+
+
 @pytest.mark.parametrize("n_taught", [0, 300])
 def test_one_voice_in_many_noisy_clips_is_one_class(rng, n_taught):
     model = taught(rng, n_taught, auto_enroll=True)

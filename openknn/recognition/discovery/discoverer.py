@@ -16,6 +16,7 @@ from openknn.recognition.discovery import appraisal
 from openknn.recognition.discovery.grouping import regroup
 from openknn.recognition.discovery.groups import Group, describe, judged_marks
 from openknn.recognition.discovery.held import CAPACITY, Held
+from openknn.recognition.discovery.valleys import wholes
 from openknn.recognition.events import GroupFound
 from openknn.recognition.gallery import INFERRED, Examples
 from openknn.recognition.model import Model
@@ -238,10 +239,21 @@ class Discoverer:
             model.events.post(GroupFound(group, size))
         joined = int(held.marks["group"][newest])
         if model.options.auto_enroll and ripe:
-            for described in self._described(ripe):  # by the model as it is, not as it was when they came
-                if described.fringe_of is None and model.has_room_for_a_class:
-                    self.name(described.id, self._unused_label(described.id))
+            self._enroll(ripe)
         return joined
+
+    def _enroll(self, ripe: list[int]) -> None:
+        """Make classes of the groups that are distinct by the model as it is now."""
+        model, held = self._model, self._held
+        firsts = groups = np.array([each.id for each in self._described(ripe) if each.fringe_of is None])
+        if len(groups) > 1 and self._counts.span == math.inf:  # with no scale, one cloud may come in pieces
+            positions = np.flatnonzero(np.isin(held.marks["group"], groups))
+            pieces = np.searchsorted(groups, held.marks["group"][positions])
+            firsts = groups[wholes(held.points(positions), pieces)]
+            held.marks["group"][positions] = firsts[pieces]
+        for group in np.unique(firsts).tolist():
+            if model.has_room_for_a_class:
+                self.name(group, self._unused_label(group))
 
     def _unused_label(self, group: int) -> Label:
         label = f"group-{group}"

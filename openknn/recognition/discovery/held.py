@@ -58,7 +58,7 @@ class Held:
     def add(self, vector: np.ndarray, mark: tuple, span: float) -> tuple[int, int]:
         """Hold a vector, whose `mark` lacks the serial. Return its position, and `attach`'s count."""
         serial, position, index = self.arrivals, self.arrivals % CAPACITY, self._index
-        point = self.view.project(vector[None])[0]  # type: ignore[union-attr]
+        point = self.view.project_one(vector)  # type: ignore[union-attr]
         if self._serials[position] != NONE:
             index.remove(LAST_SERIAL - (serial - CAPACITY))
         count = index.nearest(point, self._found, self._distances, as_ids=True)
