@@ -44,6 +44,18 @@ def test_reading_saving_and_loading_change_nothing_that_follows(rng, tmp_path, o
         assert restored.groups() == groups
 
 
+def test_an_approximate_model_gives_the_same_verdicts_after_loading(rng, tmp_path):
+    X = rng.normal(size=(5_400, 16)) @ rng.normal(size=(16, 512))
+    model, y = Recognizer(recall=0.6, metric="euclidean", vote="local", k=8), X[:, 0] > 0
+    model.learn_many(X[:5_000], y[:5_000])
+    assert model._model.gallery.index.stats(8).index == "anchors"
+    model.save(tmp_path / "model")
+    loaded = Recognizer.load(tmp_path / "model")
+    for each in model, loaded:
+        teach_singly(each, X[5_000:5_200], y[5_000:5_200])
+    assert list(loaded.observe_many(X[5_200:])) == list(model.observe_many(X[5_200:]))
+
+
 @pytest.mark.parametrize(
     "damage",
     [
