@@ -218,7 +218,9 @@ def _try_fitted_views(validation: _Validation) -> np.ndarray:
 
 def _rival_ballots(options: Options, thorough: bool) -> Iterator[Ballot]:
     usual = usual_ballot(options)
-    likeliest = [Ballot(LOCAL, 12), Ballot(DISTANCE, 5)] if usual.vote == LOCAL else []
+    # Under drift labels conflict, and only the local vote has weights that can be fitted to that.
+    narrow = Ballot(LOCAL if options.drift else DISTANCE, 5)
+    likeliest = [Ballot(LOCAL, 12), narrow] if usual.vote == LOCAL else []
     everything = [Ballot(vote, k) for vote in range(len(VOTES)) for k in _CURVE]
     if not thorough and usual.vote != LOCAL:
         likeliest = [Ballot(usual.vote, k) for k in (1, 12, 32)]
