@@ -26,8 +26,14 @@ def compare(name, learners, X, y, T, t):
     for title, learner in learners.items():
         start = time.perf_counter()
         learned = learner(X, y)
-        seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
-        print(f"   {title:16} {accuracy(learned.transform):.3f}  {seconds:6.2f} s  peak {peak:,.0f} MiB", flush=True)
+        seconds, peak = (
+            time.perf_counter() - start,
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10,
+        )
+        print(
+            f"   {title:16} {accuracy(learned.transform):.3f}  {seconds:6.2f} s  peak {peak:,.0f} MiB",
+            flush=True,
+        )
 
 
 def standardised(name):
