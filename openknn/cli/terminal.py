@@ -10,6 +10,7 @@ import click
 
 # Control characters, and those that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_WIDEST = 60  # a longer cell shifts its own line, and leaves the others as they are
 
 
 def inert(text: str) -> str:
@@ -62,7 +63,7 @@ def aligned(
     """Columns of text as lines. `widths` carries each column's width on from one call to the next."""
     widths, padded = {} if widths is None else widths, []
     for at, column in enumerate(columns):
-        widths[at] = max([widths.get(at, 0), *map(_width, column)])
+        widths[at] = max([widths.get(at, 0), *(width for width in map(_width, column) if width <= _WIDEST)])
         pad = str.rjust if is_number[at] else str.ljust
         padded.append([pad(text, widths[at] + len(text) - _width(text)) for text in column])
     return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]

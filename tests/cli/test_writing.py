@@ -40,6 +40,11 @@ def test_a_table_is_aligned():
     assert screen.getvalue().decode() == "name       p\n猫     0.500\n      10.000\n"
 
 
+def test_one_long_cell_widens_no_other_line():
+    Writer(screen := Terminal(), "table", header=False).write({"name": ["a" * 200, "b"], "n": [1, 2]})
+    assert screen.getvalue().decode().splitlines() == ["a" * 200 + "  1", "b  2"]
+
+
 def test_a_failure_leaves_the_old_file(tmp_path):
     (path := tmp_path / "out.csv").write_text("old")
 
