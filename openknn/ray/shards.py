@@ -48,8 +48,9 @@ class Shards:
         self._parts: set[int] = set()
         self._unused: list[int] = []
         self._unanswered: dict[int, Any] = {}  # the ping of each shard that was found missing
-        # A shard reserves no core: even a sliver of one would keep a whole task off its node.
-        actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1, concurrency_groups={"ping": 1})(
+        # Ray places at random what asks for nothing, and a sliver of a core would keep a whole task out.
+        needs = {"num_cpus": 0, "memory": 2**20}
+        actor = ray.remote(**needs, max_restarts=-1, max_task_retries=-1, concurrency_groups={"ping": 1})(
             Shard
         )
         self.actors: list[Any] = []
@@ -184,7 +185,7 @@ class _Change:
 
 
 def _places(ray: Any) -> list[Any]:
-    """A wish for each node that has cores. Ray's own spreading often puts two shards on one node."""
+    """A wish for each node that has cores. Ray goes elsewhere if that node is lost."""
     prefer = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     return [prefer(node, soft=True) for node in nodes] or ["DEFAULT"]

@@ -63,7 +63,9 @@ def test_a_write_whose_answer_was_lost_applies_once(rng, new_store):
 def test_a_lost_node_loses_no_write(rng, cluster, tmp_path):
     import ray
 
-    node = cluster.add_node(num_cpus=2)
+    node = cluster.add_node(num_cpus=2, resources={"second": 1})
+    # A new node is listed a moment before the scheduler knows it.
+    ray.get(ray.remote(resources={"second": 1})(lambda: None).remote())
     with ShardedStore(shards=2, folder=tmp_path, timeout=60) as store:
 
         def nodes():
