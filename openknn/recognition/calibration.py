@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from openknn.recognition import holdout, thresholds, weighting
+from openknn.recognition import holdout, mislabels, thresholds, weighting
 from openknn.recognition.decider import Hearing, Ruling, hear, rule_on
 from openknn.recognition.gallery import Gallery
 from openknn.recognition.holdout import Bursts
@@ -57,12 +57,11 @@ def try_examples(
 ) -> Trial:
     examples = probes.examples
     near = holdout.without_themselves(gallery, probes, ballot.depth, bursts)
-    others = holdout.without_their_class(
-        gallery, near.points[:n_hidden], examples.codes[:n_hidden], ballot.depth
-    )
+    known, codes = hear(gallery, ballot, slope, *near).cases, examples.codes[:n_hidden]
+    others = holdout.without_their_class(gallery, near.points[:n_hidden], codes, ballot.depth)
+    others = mislabels.left_out(gallery, others, codes, known["code"][:n_hidden, 0])
     angles = holdout.angles_to_nearest(gallery, examples.vectors[:n_hidden], others.slots)
-    known, hidden = (hear(gallery, ballot, slope, *neighbours).cases for neighbours in (near, others))
-    return Trial(examples.codes, known, hidden, angles)
+    return Trial(examples.codes, known, hear(gallery, ballot, slope, *others).cases, angles)
 
 
 def judged(cases: np.ndarray, rule: Rule) -> Ruling:

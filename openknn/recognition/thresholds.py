@@ -101,17 +101,17 @@ def ood_limit(distances: np.ndarray, share: float, width: int, n_classes: int) -
     usual, far = ordered[len(ordered) // 2], ordered[int(share * len(ordered))]
     if len(ordered) > 4:  # one wild example must not put the limit out of reach
         far = min(far, ordered[-2] * math.exp(_WIDEST_OOD_MARGIN))
-    margin = min(3 * (1 + 2 / n_classes) * _chance_spread(width), _WIDEST_OOD_MARGIN)
+    margin = min(3 * (1 + 2 / n_classes) * chance_spread(width), _WIDEST_OOD_MARGIN)
     return float(max(far, usual * math.exp(margin))) or math.inf
 
 
-def _chance_spread(width: int) -> float:
+def chance_spread(width: int) -> float:
     """How much the log of the distance between two random points varies."""
     return 1 / math.sqrt(2 * width)
 
 
 def _prior_spread(width: int) -> float:
-    return max(_PRIOR_SPREAD, _chance_spread(width))
+    return max(_PRIOR_SPREAD, chance_spread(width))
 
 
 def _suffice(scores: np.ndarray, rate: float) -> bool:

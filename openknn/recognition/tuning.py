@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from openknn.errors import InputError
-from openknn.recognition import holdout
+from openknn.recognition import holdout, mislabels
 from openknn.recognition.calibration import judged, usual_rule
 from openknn.recognition.decider import hear
 from openknn.recognition.gallery import Examples, Gallery
@@ -86,6 +86,9 @@ class _Validation:
 
     def __init__(self, view: View, examples: Examples, n_queries: int, depth: int) -> None:
         self._gallery, self._depth = Gallery(view, examples), depth
+        if len(wrong := mislabels.in_sample(self._gallery)):  # else a view that blurs the classes would win
+            examples = examples.take(np.delete(np.arange(len(examples.ids)), wrong))
+            self._gallery = Gallery(view, examples)
         self.bursts = holdout.find_bursts(self._gallery, Probes(examples, examples.ids))
         if self.bursts.common:  # else the view that hides near-copies from the hold-out would win
             examples = examples.take(

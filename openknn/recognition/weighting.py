@@ -115,7 +115,8 @@ def _most_likely(
 
 def _within(limits: np.ndarray, best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """The likeliest weights near `best` once each limit that they break is held at zero, worst first."""
-    weights, held = best, []
+    weights = best
+    held: list[int] = []
     while len(held) < len(limits) and (limits @ weights).max() > 1e-6:
         held.append(int((limits @ weights).argmax()))
         pulls = covariance @ limits[held].T

@@ -147,3 +147,13 @@ def test_a_photo_given_twice_does_not_lock_out_people_with_one_photo(jitter):
 def test_one_example_each_is_cautious_in_few_dimensions():
     model = trained([[0, 0], [10, 10]], ["a", "b"])
     assert list(model.recognize_many([[1, 1], [9, 10], [-5, -5], [17, 10]]).label) == ["a", "b", None, None]
+
+
+@pytest.mark.parametrize(("n_classes", "count", "share"), [(2, 600, 0.02), (2, 600, 0.1), (5, 2000, 0.1)])
+def test_wrong_labels_among_few_classes_do_not_turn_known_points_away(n_classes, count, share):
+    world = World(n_classes + 5, spread=0.3)
+    X, y = world.draw(count, range(n_classes))
+    wrong = world.rng.random(count) < share
+    model = trained(X, (y + wrong * world.rng.integers(1, n_classes, count)) % n_classes)
+    assert named_rightly(model, *world.draw(300, range(n_classes))) > 0.9
+    assert rejected(model, world.draw(300, range(n_classes, n_classes + 5))[0]) > 0.97
