@@ -63,6 +63,15 @@ def test_self_labelled_points_do_not_calibrate(rng):
     assert model.recognize(100 * CENTRES[6]).p_value >= 1 / 100
 
 
+@pytest.mark.filterwarnings("error")
+def test_groups_are_found_beside_a_denial_after_the_first_class_has_gone(rng):
+    model = taught(rng, kinds=range(4))
+    model.forget(next(iter(model.classes)))
+    model.deny(cloud(rng, 5, 1)[0], next(iter(model.classes)))
+    model.observe_many(cloud(rng, 5, 40))
+    assert [group.fringe_of for group in model.groups()] == [None]
+
+
 def test_ood_points_and_strays_found_no_group(rng):
     model = taught(rng)
     assert set(model.observe_many(cloud(rng, 4, 100) - 1_000).status) == {"ood"}

@@ -124,7 +124,8 @@ def are_apart(gallery: Gallery, traffic: np.ndarray, points: np.ndarray, cluster
         return np.ones(len(sizes), bool)
     slots, distances = gallery.index.nearest_many(points, _NEAR)
     codes = gallery.column("codes")[slots]
-    sent = gallery.column("weights")[slots] * traffic[codes.clip(0)] / gallery.masses[codes.clip(0)]
+    classes = codes.clip(0)  # denials count as the first class, which may have gone, until they are left out
+    sent = gallery.column("weights")[slots] * traffic[classes] / np.maximum(gallery.masses[classes], 1e-30)
     radii = np.empty(len(points))
     for each, size in enumerate(sizes):
         index, is_own = Index(points.shape[1], gallery.view.distance, kind="flat"), clusters == each
