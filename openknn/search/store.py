@@ -4,7 +4,7 @@ import numbers
 import operator
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -112,7 +112,8 @@ class Store:
             if self._index is None or not _is_id(id):
                 raise NotFoundError(f"no point has id {id!r}")
             self._index.remove(id)
-            self._early.pop(id, None)
+            if self._early:
+                self._drop_early([id])
 
     def remove_many(self, ids: Any) -> None:
         """Remove all of these points, or none if one of them is unknown."""
@@ -123,8 +124,8 @@ class Store:
                     raise NotFoundError(f"no point has id {id!r}")
             if ids:
                 self._index.remove_many(ids)
-            for id in self._early.keys() & ids if self._early else ():
-                del self._early[id]
+            if self._early and ids:
+                self._drop_early(ids)
 
     def search(self, x: Any, k: int = 10) -> Neighbors:
         """The k nearest points, or all if there are fewer. Equal distances go to the older point."""
@@ -208,8 +209,9 @@ class Store:
             if state["early_ids"]:
                 early = archive.checked(state["early"], "f8", None, space.embedding.width)
                 self._early = dict(zip(state["early_ids"], as_matrix(early, None), strict=True))
-                if not all(id in self for id in self._early):
-                    raise ValueError("its first vectors are not among its points")
+            expected = len(self) if self._next_id < _SETTLING else 0
+            if len(self._early) != expected or not all(id in self for id in self._early):
+                raise ValueError("its first vectors are not its points")
 
     # A ShardedStore differs in these two alone.
 
@@ -221,14 +223,11 @@ class Store:
 
     def _add_early(self, rows: np.ndarray, ids: np.ndarray) -> Embedding:
         """Choose the origin afresh each time the count doubles, so that no odd first vector decides it."""
-        space, index, stop = self._space, self._index, self._next_id + len(ids)
+        space, stop = self._space, self._next_id + len(ids)
         embedding = space.embedding
-        if stop.bit_length() > self._next_id.bit_length():
+        if not self._early or stop.bit_length() > self._next_id.bit_length():
             embedding = space.embedding_for(np.vstack([*self._early.values(), rows[:: len(rows) // 64 | 1]]))
-        if index is None or not np.array_equal(embedding.origin, space.embedding.origin):
-            index = self._new_index(embedding.out_width)
-            if self._early:
-                index.extend(embedding.many(np.array(list(self._early.values()))), list(self._early))
+        index = self._early_index(embedding)
         index.extend(embedding.many(rows), ids)
         self._index = index
         if stop < _SETTLING:
@@ -236,6 +235,26 @@ class Store:
         else:
             self._early.clear()
         return embedding
+
+    def _drop_early(self, ids: list[int]) -> None:
+        """Choose the origin without these points: it may be a copy of one."""
+        for id in ids:
+            self._early.pop(id, None)
+        space = self._space
+        if space.embedding.origin is not None:
+            rows = list(self._early.values()) or [np.zeros(space.embedding.width)]
+            embedding = space.embedding_for(np.array(rows))
+            self._index = self._early_index(embedding)
+            space.settle(cast(int, space.width), embedding)
+
+    def _early_index(self, embedding: Embedding) -> Any:
+        """An index of the first vectors under this embedding: the present one, if the origin is the same."""
+        if self._index is not None and np.array_equal(embedding.origin, self._space.embedding.origin):
+            return self._index
+        index = self._new_index(embedding.out_width)
+        if self._early:
+            index.extend(embedding.many(np.array(list(self._early.values()))), list(self._early))
+        return index
 
     def _within(self, points: np.ndarray, radius: float, k: int) -> list[Neighbors]:
         ids, distances = self._index.nearest_many(points, k, self._space.measured(radius), as_ids=True)

@@ -26,8 +26,7 @@ def answers():
     return np.array(found)
 
 
-@pytest.mark.parametrize("path", SLOWER_PATHS)
-def test_a_slower_path_agrees(path, tmp_path):
+def start(path, folder):
     name, features = TARGETS[path]
     script = f"""
 import sys, pytest
@@ -38,12 +37,23 @@ sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", *sys.argv[2:]]))
 """
     recall_test = "test_approximate.py::test_the_recall_asked_for_is_delivered[0.9-10-anchors]"
     tests = [f"{HERE}/{name}" for name in ("test_contract.py", "test_embedding.py", recall_test)]
-    run = subprocess.run(
-        [sys.executable, "-c", script, tmp_path / "answers", *tests],
-        env=os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features},
+    # Two targets that write to one cache at the same moment could pick the same name for a file.
+    cache = Path(os.environ.get("NUMBA_CACHE_DIR", HERE / "__pycache__"), path)
+    variables = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(cache)}
+    return subprocess.Popen(
+        [sys.executable, "-c", script, folder / path, *tests],
+        env=os.environ | variables,
         cwd=HERE.parent.parent,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
     )
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert (tmp_path / "answers").read_bytes() == answers().tobytes()
+
+
+@pytest.mark.skipif(not SLOWER_PATHS, reason="this processor has only the portable path")
+def test_the_slower_paths_agree(tmp_path):
+    runs = {path: start(path, tmp_path) for path in SLOWER_PATHS}  # side by side, as each compiles for long
+    outputs = {path: run.communicate()[0] for path, run in runs.items()}
+    for path, run in runs.items():
+        assert run.returncode == 0, f"{path}: {outputs[path]}"
+        assert (tmp_path / path).read_bytes() == answers().tobytes(), path

@@ -157,6 +157,18 @@ def test_a_removed_point_leaves_no_bytes_in_the_file(tmp_path):
     assert np.float64(1234.5).tobytes() not in saved
 
 
+@pytest.mark.parametrize("others", [0, 2])
+def test_a_removed_point_does_not_live_on_as_the_origin(tmp_path, others):
+    X, store = 1e9 + np.array([[0.3, 0.7], [0.1, 0.2], [0.9, 0.8]]), Store()
+    store.add_many(X[: 1 + others])
+    store.remove(0)
+    store.save(tmp_path / "store")
+    assert not any(value.tobytes() in (tmp_path / "store").read_bytes() for value in X[0])
+    store = Store.load(tmp_path / "store")
+    store.add_many(X[1 + others :])
+    np.testing.assert_allclose(store.search(X[0]).distances, naive.distances(X[0], X[1:])[0], rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -164,6 +176,7 @@ def test_a_removed_point_leaves_no_bytes_in_the_file(tmp_path):
         lambda state: state["index"]["points"].fill(3e38),
         lambda state: state["early"].fill(np.nan),
         lambda state: state.update(early_ids=[0, 1, 7]),
+        lambda state: state.update(early_ids=[]),
     ],
 )
 def test_a_state_that_does_not_fit_together_is_refused(damage):
