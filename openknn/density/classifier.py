@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from openknn import archive
 from openknn.density.parzen import Parzen
@@ -11,6 +12,7 @@ from openknn.labels import Codebook, Label, as_label, as_labels
 from openknn.smoothing.cloud import Cloud, Weighed
 from openknn.smoothing.frames import Spread
 from openknn.smoothing.leave_one_out import Trials, best_width
+from openknn.smoothing.repeats import COPIES, stored_rows, without_repeats
 from openknn.smoothing.weighing import class_shares
 
 _DOUBT = 0.01  # keeps one mislabelled point from deciding the bandwidth
@@ -115,9 +117,8 @@ class DensityClassifier(Parzen):
 
     def _teach(self, vectors: np.ndarray, labels: list[Label]) -> np.ndarray:
         self._codebook.check(labels)
-        ids = self._add(
-            vectors, np.zeros(len(vectors), self._VALUE)
-        )  # a refused row must leave no label behind
+        # Codes are filled in afterwards, for a refused row must leave no label behind.
+        ids = self._add(vectors, np.zeros(len(vectors), self._VALUE))
         if codes := [self._codebook.encode(label) for label in labels]:
             self._cloud.values[-len(codes) :] = codes
             self._sizes.update(codes)
@@ -144,9 +145,12 @@ class DensityClassifier(Parzen):
         def summarise(weighed: Weighed) -> np.ndarray:
             return class_shares(weighed.slots, weighed.weights, codes, count)
 
-        return self._cloud.smooth(
-            points, self._fit.window, summarise, np.empty((len(points), count)), or_nearest=True
-        )
+        shares = np.empty((len(points), count))
+        self._cloud.smooth(points, self._fit.window, summarise, shares, or_nearest=True)
+        if self._fit.recalls:
+            rows = stored_rows(self._cloud, points)
+            shares[rows] = self._cloud.smooth(points[rows], COPIES, summarise, shares[rows])
+        return shares
 
     def _likeliest(self, points: np.ndarray) -> np.ndarray:
         shares = self._shares(points)
@@ -157,6 +161,11 @@ class DensityClassifier(Parzen):
             first = near[np.arange(len(tied)), is_tied.argmax(axis=1)]
             codes[tied] = np.where(is_tied.any(axis=1), first, codes[tied])
         return codes
+
+    def _choose(self, cloud: Cloud) -> tuple[Cloud, Any]:
+        distinct, copies = without_repeats(cloud) if self._options["bandwidth"] == "loo" else (cloud, None)
+        framed, fit = super()._choose(distinct)
+        return (cloud.in_frame(framed.frame), replace(fit, recalls=True)) if copies else (framed, fit)
 
     def _spread(self, cloud: Cloud) -> tuple[Spread, float]:
         return Spread(cloud.vectors, cloud.values), len(cloud) / len(self._sizes)

@@ -23,6 +23,7 @@ _MOST_VALUES = 2**31  # that one call may sample
 class _Fit(msgspec.Struct, frozen=True):
     window: Window
     log_height: float  # of a kernel of width 1 in the frame, as a density in the data's units
+    recalls: bool = False  # chosen without repeated rows, so a stored row keeps its own label
 
 
 class Parzen(Smoother):

@@ -5,6 +5,7 @@ import numpy as np
 
 from openknn.regression.local_fit import COUNT, FLAT, SLOPES, VALUE, VARIANCE, fit_locally
 from openknn.smoothing.cloud import Cloud, Weighed
+from openknn.smoothing.repeats import COPIES, stored_rows
 from openknn.smoothing.window import Window
 
 KNN, NADARAYA_WATSON, LOCAL_LINEAR = METHODS = ("knn", "nadaraya-watson", "local-linear")
@@ -33,8 +34,8 @@ class Rule(msgspec.Struct, frozen=True):
         fits = self.fits(cloud, points)
         if self.copies:
             fits[:, COUNT] = np.maximum(fits[:, COUNT] / self.copies, 1)
-            is_stored = cloud.nearest(points, 1)[1][:, 0] == 0
-            fits[is_stored, VALUE] = _RECALL.fits(cloud, points[is_stored])[:, VALUE]
+            rows = stored_rows(cloud, points)
+            fits[rows, VALUE] = Rule(NADARAYA_WATSON, COPIES).fits(cloud, points[rows])[:, VALUE]
         return fits
 
     def fits(
@@ -53,6 +54,3 @@ class Rule(msgspec.Struct, frozen=True):
         """The scatter of the neighbours, drawn toward the overall error where they are few."""
         scatter = fits[:, VARIANCE] * fits[:, COUNT] + _PRIOR_POINTS * self.error**2
         return self.spread_factor * np.sqrt(scatter / (fits[:, COUNT] - 1 + _PRIOR_POINTS))
-
-
-_RECALL = Rule(NADARAYA_WATSON, Window("boxcar", 1e-15))  # the mean target of a point's copies

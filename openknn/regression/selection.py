@@ -12,6 +12,7 @@ from openknn.search.embedding import Embedding
 from openknn.smoothing.cloud import Cloud
 from openknn.smoothing.frames import Spread, given_frame
 from openknn.smoothing.leave_one_out import Trials, best_width, choose_probes
+from openknn.smoothing.repeats import distinct_rows, without_repeats
 from openknn.smoothing.window import Window
 
 _PROBES = 500
@@ -24,7 +25,6 @@ _CLEAR_GAIN = 0.98  # of the error, for a frame that was fitted to the same poin
 _REWEIGHINGS, _LEAST_RELEVANCE = 3, 0.1
 _REACH = 1.25  # times the distance within which 99% of the points have their crowd
 _GRID_REACH = 0.9  # of the usual step between distinct points, where a crowd is all copies
-_FEWEST_REPEATS, _MOST_CONFLICTS = 0.05, 0.01  # shares of the rows, and of the repeats
 
 
 class _Trial:
@@ -115,7 +115,7 @@ def choose(cloud: Cloud, options: dict[str, Any]) -> tuple[Cloud, Rule]:
         cloud = cloud.in_frame(given_frame(cloud.vectors, options["bandwidth"]))
     if len(cloud) == 1:
         return cloud, Rule(methods[0], _given_window(options, methods[0]) or Window("boxcar", k=1))
-    distinct, copies = (cloud, None) if is_given else _without_repeats(cloud)
+    distinct, copies = (cloud, None) if is_given else without_repeats(cloud)
     trial = _Trial(cloud, options) if is_given else _in_best_frame(distinct, options)
     rule = trial.calibrated(trial.best(methods))
     if copies:
@@ -124,30 +124,9 @@ def choose(cloud: Cloud, options: dict[str, Any]) -> tuple[Cloud, Rule]:
     return cloud.for_search(trial.cloud.frame), rule
 
 
-def _without_repeats(cloud: Cloud) -> tuple[Cloud, int | None]:
-    """Each row once, and how often one usually occurs, if the data was replayed or resampled.
-
-    A left-out row's repeat would give its target away. Fresh measurements at one place, whose targets
-    differ, are no repeats.
-    """
-    slots, counts = _distinct(np.column_stack([cloud.vectors, cloud.values]))
-    repeats = len(cloud) - len(slots)
-    if repeats < _FEWEST_REPEATS * len(cloud) or len(slots) == 1:
-        return cloud, None
-    if len(slots) - len(_distinct(cloud.vectors)[0]) > _MOST_CONFLICTS * repeats:
-        return cloud, None
-    return cloud.take(slots), int(np.median(counts))
-
-
-def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each different row first occurs, and how often."""
-    records = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}")[:, 0]
-    return np.unique(records, return_index=True, return_counts=True)[1:]
-
-
 def _usual_step(cloud: Cloud) -> float:
     """The median distance from a point to the nearest one that differs."""
-    distinct = cloud.take(_distinct(cloud.points)[0])
+    distinct = cloud.take(distinct_rows(cloud.points)[0])
     gaps = distinct.nearest(distinct.points[choose_probes(len(distinct), _PROBES)], 2)[1]
     return float(np.median(gaps[:, -1]))
 

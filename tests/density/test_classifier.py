@@ -68,3 +68,13 @@ def test_classes_come_and_go():
     with pytest.raises(InputError, match="bools with ints"):
         model.learn_many([[1], [2]], ["d", True])
     assert model.classes == {7: 1, "c": 1}
+
+
+def test_replayed_rows_do_not_collapse_the_bandwidth(rng):
+    X = rng.normal(size=(400, 3))
+    y = X[:, 0] + rng.normal(0, 0.5, 400) > 0
+    once, twice = DensityClassifier(), DensityClassifier()
+    once.learn_many(X[:300], y[:300])
+    twice.learn_many(np.tile(X[:300], (2, 1)), np.tile(y[:300], 2))
+    np.testing.assert_allclose(twice.predict_proba_many(X[300:]), once.predict_proba_many(X[300:]), atol=0.01)
+    assert twice.predict_many(X[:300]) == y[:300].tolist()
