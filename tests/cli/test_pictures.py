@@ -67,6 +67,7 @@ def test_hiding_a_class_does_not_hide_its_confusion_with_another(run, rng):
     assert all(score["accuracy"] < 0.65 for score in figures["scores"])
     assert figures["misnamed"] > 0.3
     assert len(figures["confused"]) == 2
+    assert "left it one class" in figures["method"]
 
 
 def test_a_model_is_evaluated_like_the_file_that_it_learned(taught):

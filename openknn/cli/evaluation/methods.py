@@ -26,6 +26,8 @@ def by_hiding(model: Recognizer, sample: Sample, name: str) -> Evaluation:
         f"{counted(len(whole), 'round')}, a new model was taught without a quarter of the rows, and was "
         f"then asked about them. In {len(hiding)} more, some classes were hidden from it too."
     )
+    if len(labels) == 2:
+        method += " That left it one class, so a model of both may treat unseen rows quite differently."
     if hasattr(options.get("metric"), "has_seen"):
         method += (
             " The model's metric was learned beforehand, so these figures flatter it if it saw these rows."
