@@ -12,7 +12,9 @@ from openknn.recognition.verdict import NONE, NOVEL, SUMMARY
 from openknn.recognition.vote import Ballot
 
 _JUMP = 2.5  # near-copies are at least this many times nearer than the rest of their class
-_LONGEST_BURST = 64  # a prototype of more examples than this is a part of its class
+_LONGEST_BURST = 64  # more examples than this, near each other or in one prototype, are a part of their class
+# A lone class of this size is all that is normal, and its clusters are no bursts unless there are this many.
+_LARGE_LONE_CLASS, _MANY_BURSTS = 50, 16
 _SCOUTS, _SCOUT_DEPTH = 12, 256
 
 
@@ -106,6 +108,7 @@ def _leave_out(
     distances: np.ndarray,
     remains: np.ndarray,
 ) -> None:
+    total = gallery.sizes.sum()
     for i in range(len(ids)):
         n_kin, last_kin, last_copy, only_kin = 0, NONE, NONE, True
         last_distance, may_be_copies = 0.0, True
@@ -126,7 +129,9 @@ def _leave_out(
                 remains[i, j] = 0
             # A jump among a class's few clusters is no burst, unless they are each other's neighbours.
             fewest_bursts = 2 if only_kin else 4
-            is_jump = n_kin > 0 and distance > _JUMP * last_distance and may_be_copies
+            if gallery.sizes[codes[i]] == total >= _LARGE_LONE_CLASS:
+                fewest_bursts = _MANY_BURSTS
+            is_jump = 0 < n_kin <= _LONGEST_BURST and distance > _JUMP * last_distance and may_be_copies
             if is_jump and fewest_bursts * (n_kin + 1) <= gallery.sizes[codes[i]]:
                 last_copy = last_kin
             n_kin, last_kin, last_distance = n_kin + 1, j, max(distance, last_distance)

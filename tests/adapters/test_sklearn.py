@@ -104,6 +104,18 @@ def test_the_detector_flags_its_share_of_normal_rows_and_most_others(rng):
     assert np.mean(detector.predict(X[Y >= 5]) == -1) > 0.8
 
 
+@pytest.mark.parametrize(("width", "clusters", "each"), [(2, 2, 100), (16, 5, 20), (512, 5, 90)])
+def test_normal_rows_may_form_tight_clusters(width, clusters, each, rng):
+    centres = rng.normal(0, 8, (clusters, width))
+
+    def draw(count, spread):
+        return rng.normal(centres[np.arange(count) % clusters], spread)
+
+    detector = NoveltyDetector().fit(draw(clusters * each, 0.3))
+    assert (detector.predict(draw(500, 0.3)) < 0).mean() < 0.12
+    assert (detector.predict(draw(500, 1.5)) < 0).mean() > 0.7
+
+
 def test_fit_predict_finds_an_outlier_among_the_training_rows(rng):
     rows = np.vstack([rng.normal(size=(200, 3)), [[9, 9, 9]]])
     detector = NoveltyDetector()
