@@ -4,8 +4,6 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from openknn.errors import InputError, LimitError, NotFoundError
 
 Label: TypeAlias = str | int | bool
