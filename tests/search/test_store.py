@@ -173,7 +173,6 @@ def test_a_removed_point_does_not_live_on_as_the_origin(tmp_path, others):
     "damage",
     [
         lambda state: state["index"].update(points=state["index"]["points"][:, :2].copy()),
-        lambda state: state["index"]["points"].fill(3e38),
         lambda state: state["early"].fill(np.nan),
         lambda state: state.update(early_ids=[0, 1, 7]),
         lambda state: state.update(early_ids=[]),
@@ -183,6 +182,13 @@ def test_a_state_that_does_not_fit_together_is_refused(damage):
     state = filled(np.eye(3)).state()
     damage(state)
     with pytest.raises(DamagedFileError):
+        Store.from_state(state)
+
+
+def test_saved_points_whose_distances_would_overflow_are_refused():
+    state = filled(np.eye(3)).state()
+    state["index"]["points"][1] = 3e38
+    with pytest.raises(DamagedFileError, match="too large"):
         Store.from_state(state)
 
 
