@@ -247,7 +247,7 @@ class Store:
             self._index = self._early_index(embedding)
             space.settle(cast(int, space.width), embedding)
 
-    def _early_index(self, embedding: Embedding) -> Any:
+    def _early_index(self, embedding: Any) -> Any:
         """An index of the first vectors under this embedding: the present one, if the origin is the same."""
         if self._index is not None and np.array_equal(embedding.origin, self._space.embedding.origin):
             return self._index
