@@ -84,9 +84,10 @@ class _Outcome(NamedTuple):
 class _Validation:
     """Tries settings on one sample of examples, and keeps the best."""
 
-    def __init__(self, view: View, examples: Examples, n_queries: int, depth: int) -> None:
+    def __init__(self, view: View, examples: Examples, n_queries: int, depth: int, drift: bool) -> None:
         self._gallery, self._depth = Gallery(view, examples), depth
-        if len(wrong := mislabels.in_sample(self._gallery)):  # else a view that blurs the classes would win
+        # Wrong labels would let a view win that blurs the classes. Under drift, they may be the new truth.
+        if not drift and len(wrong := mislabels.in_sample(self._gallery)):
             examples = examples.take(np.delete(np.arange(len(examples.ids)), wrong))
             self._gallery = Gallery(view, examples)
         self.bursts = holdout.find_bursts(self._gallery, Probes(examples, examples.ids))
@@ -174,7 +175,7 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (features or rivals or thorough):
         return untried
     validation = _Validation(
-        view, examples, int(effort * _QUERIES), max(each.depth for each in [ballot, *rivals])
+        view, examples, int(effort * _QUERIES), max(each.depth for each in [ballot, *rivals]), options.drift
     )
     if len(validation.query_rows) < _FEWEST_QUERIES:
         return untried
