@@ -11,6 +11,7 @@ from openknn.errors import InputError, NotFoundError
 from openknn.ray.scratch import pieces
 from openknn.ray.shard import Rows
 from openknn.ray.shards import Shards
+from openknn.search.embedding import checked_points
 from openknn.search.index import Index, Stats
 
 # Two rounds of mixing scatter any pattern of ids, such as a stride, or the sample that outlasts pruning.
@@ -161,9 +162,7 @@ class ShardedIndex:
 
     @classmethod
     def from_state(cls, shards: Shards, state: archive.State) -> "ShardedIndex":
-        points = archive.checked(state["points"], "f4", None, None)
-        if not points.shape[1] or not np.isfinite([points.min(initial=0), points.max(initial=0)]).all():
-            raise ValueError("its points are not finite vectors")
+        points = checked_points(state["points"])
         index = cls(shards, points.shape[1], state["distance"], state["recall"], state["kind"])
         index.extend(points, archive.checked(state["ids"], "i8", len(points)))
         return index

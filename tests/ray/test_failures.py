@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -69,12 +70,18 @@ def test_a_lost_node_loses_no_write(rng, cluster, tmp_path):
     with ShardedStore(shards=2, folder=tmp_path, timeout=60) as store:
 
         def nodes():
-            return {inside(store, i, lambda _: ray.get_runtime_context().get_node_id()) for i in range(2)}
+            return [inside(store, i, lambda _: ray.get_runtime_context().get_node_id()) for i in range(2)]
 
-        assert nodes() == {cluster.head_node.node_id, node.node_id}
-        twin = write_through(store, rng, lambda: cluster.remove_node(node, allow_graceful=False))
+        def lose_the_node():
+            cluster.remove_node(node, allow_graceful=False)
+            with suppress(ProcessLookupError):  # a worker outlives its node's daemon by a moment
+                os.kill(doomed, signal.SIGKILL)
+
+        assert set(nodes()) == {cluster.head_node.node_id, node.node_id}
+        doomed = process_of(store, nodes().index(node.node_id))
+        twin = write_through(store, rng, lose_the_node)
         assert_holds_the_same(store, twin, rng)
-        assert nodes() == {cluster.head_node.node_id}
+        assert set(nodes()) == {cluster.head_node.node_id}
         assert sum(store.shards.sizes()) == len(twin)
 
 
