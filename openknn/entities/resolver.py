@@ -16,7 +16,7 @@ from openknn.entities.grouping import Grouping, unnamed
 from openknn.entities.index import Candidate, RecordIndex
 from openknn.entities.postings import GONE, NO_SOURCE, NOBODY
 from openknn.entities.results import Match, Move, Resolution
-from openknn.entities.text import as_text, check_name, looks_like_id
+from openknn.entities.text import as_text, check_name, looks_like_id, refuse_frame
 from openknn.errors import InputError, NotFoundError
 
 Record = str | Mapping[str, Any]
@@ -97,8 +97,7 @@ class EntityResolver:
         """`add` each record in turn. If one is refused, none is added."""
         if isinstance(records, str | Mapping):
             raise InputError("expected a list of records, got one record; pass it to add")
-        if hasattr(records, "columns"):  # a frame would yield the names of its columns
-            raise InputError('expected a list of records, got a frame; pass its rows, as to_dict("records")')
+        refuse_frame(records)
         code, fields, texts = self._source_code(source), self._fields, []
         for number, record in enumerate(records):
             try:

@@ -97,6 +97,11 @@ def _check_fields(fields: list[Any]) -> None:
         check_name(name, "field")
 
 
+def refuse_frame(records: Any) -> None:
+    if hasattr(records, "columns"):  # a frame would yield the names of its columns
+        raise InputError('expected a list of records, got a frame; pass its rows, as to_dict("records")')
+
+
 def check_name(name: Any, kind: str) -> None:
     """Refuse the name of a field or a source unless it is text that can be saved."""
     if not isinstance(name, str) or re.search("[\ud800-\udfff]", name):

@@ -73,6 +73,9 @@ def _pack_record(record: Any) -> Any:
 
 
 def _pack_records(records: Any) -> Any:
+    from openknn.entities.text import refuse_frame
+
+    refuse_frame(records)
     return records if isinstance(records, str | Mapping) else list(map(_pack_record, records))
 
 

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from openknn import AsyncClient, Client, EntityResolver, Recognizer, Tracker, Verdict, Verdicts
@@ -117,6 +118,15 @@ def test_other_kinds_of_model_answer_as_local_ones_do(server, name):
             with pytest.raises(InputError, match=f"of kind '{kind}'"):
                 mistaken.learn([1.0], "ada")
             mistaken.drop()
+
+
+def test_a_frame_of_records_is_refused_and_its_column_names_are_not_stored(server, name):
+    with Client(server.address, model=f"{name}-frame", kind="entities") as client:
+        client.create()
+        with pytest.raises(InputError, match="got a frame"):
+            client.add_many(pd.DataFrame({"name": ["Ada"], "city": ["London"]}))
+        assert len(client) == 0
+        client.drop()
 
 
 @pytest.mark.parametrize("kind", KINDS)
