@@ -195,7 +195,7 @@ def _connect(address: str | None) -> Any:
     try:
         import ray
     except ImportError:
-        raise InputError("sharding needs Ray; run: pip install 'openknn[ray]'") from None
+        raise InputError("sharding needs Ray; install openknn's `ray` extra") from None
     if not ray.is_initialized():
         try:
             # Ray's own defaults are to ask for a token and, for a cluster started so, to send no statistics.

@@ -3,4 +3,4 @@
 from importlib.util import find_spec
 
 if not find_spec("matplotlib"):
-    raise ImportError("pictures need matplotlib; install it with: pip install 'openknn[plot]'")
+    raise ImportError("pictures need matplotlib; install openknn's `plot` extra")
