@@ -1,6 +1,7 @@
+import multiprocessing
 import os
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -206,6 +207,12 @@ def test_threads_may_share_a_store(rng):
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's count of resident pages")
 @pytest.mark.parametrize(("count", "width", "index"), [(100_000, 256, "flat"), (600_000, 9, "kdtree")])
 def test_memory_follows_the_points(rng, count, width, index):
+    # In a new process, as what earlier tests have freed decides whether malloc keeps a temporary array.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(check_memory, rng, count, width, index).result()
+
+
+def check_memory(rng, count, width, index):
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
