@@ -118,7 +118,7 @@ def deep(
         Learn from each point's nearest classmate and nearest rival, or from the triplets that are right by
         too small a margin. By default the triplet loss mines the latter, and the others use the whole batch.
     steps : int
-        How many batches each of its three stacks trains on. By default up to 1,500, as the data grows.
+        How many batches each of its six stacks trains on. By default up to 1,500, as the data grows.
 
     The other parameters are those of `nca`.
     """

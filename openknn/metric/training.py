@@ -14,7 +14,7 @@ from openknn.metric.network import Network
 from openknn.metric.pairs import pair_squares
 
 _MOST_INPUTS = 128  # wider data is first cut to its leading principal directions
-_MEMBERS, _HIDDEN, _OUTPUTS = 3, 256, 96
+_MEMBERS, _HIDDEN, _OUTPUTS = 6, 256, 192
 _BATCH, _FEWEST_PER_CLASS = 128, 4
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 300, 1_500
 _RATE, _DECAY = 5e-3, 0.05
