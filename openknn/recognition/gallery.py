@@ -16,7 +16,6 @@ from openknn.search.index import Index
 # Where a point came from: a user's example, the model's own labelling, or several points merged.
 TAUGHT, INFERRED, MERGED = range(3)
 LIGHTEST = 1e-12  # no weight fades to less
-_NO_CLASS = -1
 _STRICTER = 4  # a verdict hangs on all its neighbours, so the index may miss fewer than `recall` allows
 
 

@@ -77,7 +77,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "store"}
 
 
-def as_store(name: str, value: Any) -> Any:
+def as_store(value: Any, name: str) -> Any:
     if not hasattr(value, "new_gallery"):
         raise InputError(f"{name} must be an openknn.ray.ShardedStore; got {value!r:.80}")
     if len(value) or (value.metric, value.recall) != ("euclidean", 1):
@@ -117,7 +117,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "k": partial(as_count, most=MAX_K),
     "vote": partial(as_choice, choices=VOTES),
     "metric": _metric,
-    "store": lambda value, name: as_store(name, value),
+    "store": as_store,
     "max_points": as_count,
     "recall": _number(lambda recall: 0 < recall <= 1, "above 0 and at most 1, such as 0.95"),
     "auto_enroll": _switch,

@@ -392,7 +392,7 @@ class Recognizer:
     @classmethod
     def load(cls, path: str | os.PathLike, store: Any = None) -> Self:
         """Read a saved model, into this process or onto the shards of `store`."""
-        allocate = np.empty if store is None else as_store("store", store).shards.allocate
+        allocate = np.empty if store is None else as_store(store, "store").shards.allocate
         return cls.from_state(archive.read(path, "recognizer", allocate), store)
 
     @classmethod
@@ -410,7 +410,7 @@ class Recognizer:
     @classmethod
     def from_state(cls, state: archive.State, store: Any = None) -> Self:
         model = cls.__new__(cls)
-        model.__setstate__(state, store if store is None else as_store("store", store))
+        model.__setstate__(state, store if store is None else as_store(store, "store"))
         return model
 
     def __getstate__(self) -> archive.State:
