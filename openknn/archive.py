@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from openknn.errors import DamagedFileError, InputError
 
-FORMAT = 1
+FORMAT = 2
 PIECE_BYTES = 16 * 2**20
 _MAGIC = b"OPENKNN\x00"
 _HEADER = struct.Struct("<8sIQI")  # magic, format, the manifest's size and checksum
@@ -82,7 +82,7 @@ def parse(file: BinaryIO, kind: str, name: str = "the data", allocate: Allocator
     if end < _HEADER.size:
         raise damaged("is cut short")
     _, version, manifest_size, manifest_checksum = _HEADER.unpack(header)
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise DamagedFileError(f"{name} has format {version}, not {FORMAT}; a newer openknn may read it")
     if manifest_size > end - _HEADER.size:
         raise damaged("is cut short")
