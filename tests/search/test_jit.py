@@ -62,12 +62,25 @@ def test_only_a_first_run_and_an_edited_callee_compile(package):
     assert run_on_terminal(package) == (6, 1)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_damaged_or_stale_file_is_only_a_miss(package):
+    run(package)
+    (stale,) = package.rglob("caller.*.kernel")
+    old_code = stale.read_bytes()
+    (package / "callee.py").write_text(CALLEE.format(5))
+    run(package)
+    new_code = stale.read_bytes()
+    for content in (old_code, b"", new_code[:-9] + bytes(9)):
+        stale.write_bytes(content)
+        assert run_on_terminal(package) == (6, 1)
+
+
 def test_it_works_quietly_with_nowhere_to_write(package):
     blocked = package / "__pycache__"
     blocked.touch()  # a file in the folder's place stops even root
     done = run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))
     assert (int(done.stdout), done.stderr) == (2, b"")
-    assert not list(package.parent.rglob("*.nbi"))
+    assert not list(package.parent.rglob("*.kernel"))
 
 
 def test_an_entry_point_is_kept_for_each_kind_of_argument():
