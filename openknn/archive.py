@@ -1,9 +1,11 @@
 """The saved file: one versioned, checksummed file of builtins and arrays. See docs/file-format.md."""
 
+import errno
 import math
 import os
 import secrets
 import struct
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -155,7 +157,7 @@ def replacing(path: FilePath, *, private: bool = False) -> Iterator[BinaryIO]:
                     partial.chmod(target.stat().st_mode)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         partial.replace(target)
     except OSError as error:
         if error.filename == str(partial):  # a name that the caller has never seen
@@ -166,12 +168,26 @@ def replacing(path: FilePath, *, private: bool = False) -> Iterator[BinaryIO]:
     sync_folder(target.parent)
 
 
+def sync(descriptor: int) -> None:
+    """Put an open file on disk. On macOS, `fsync` leaves it in the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a network share
+                raise
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """Put a folder's list of names on disk. Windows has no call for it."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
 

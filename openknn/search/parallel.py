@@ -1,8 +1,11 @@
 """Split a batch over the cores that this process may use."""
 
+import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+
+from openknn.errors import InputError
 
 _PARTS_PER_THREAD = 4  # so that a core that is busy with something else holds nobody up for long
 
@@ -23,7 +26,7 @@ def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) 
     [0, 1, 4, 9]
     """
     most = count // max(grain, 1)
-    threads = min(most, _cores()) if most > 1 else 1
+    threads = min(most, thread_count()) if most > 1 else 1
     if threads == 1:
         work(0, count)
         return
@@ -41,5 +44,18 @@ def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) 
         other.result()
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def thread_count() -> int:
+    """How many threads one call may keep busy: `OPENKNN_THREADS`, or else the cores that it may use."""
+    if not (setting := os.environ.get("OPENKNN_THREADS", "").strip()):
+        return _cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None)
+    if not setting.isdecimal() or not int(setting):
+        raise InputError(f"OPENKNN_THREADS must be a whole number of 1 or more; got {setting!r:.80}")
+    return int(setting)
+
+
+@functools.cache
+def _cores(affinity: int | None) -> int:
+    """Within a container's CPU quota, which is slow to read, and so is read once for each affinity."""
+    from joblib import cpu_count
+
+    return cpu_count()
