@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from openknn.cli.rows import Rows
-from openknn.cli.tables import Block, Writer
+from openknn.cli.rows import Batch, Rows
+from openknn.cli.tables import Writer
 from openknn.cli.terminal import counted, progress
 from openknn.recognition.verdict import KNOWN, NONE, SUMMARY, Status, Verdicts
 
@@ -25,7 +25,7 @@ def answer(rows: Rows, judge: Callable[[Any], Verdicts], out: Writer, observing:
             if sys.stdout.isatty():
                 bar.clear()
             columns = _columns(verdicts, observing)
-            out.write(_ids(batch.block, rows.id_columns, int(tally.sum()), list(columns)) | columns)
+            out.write(_ids(batch, rows.id_columns, int(tally.sum()), list(columns)) | columns)
             tally += np.bincount(verdicts.summary["status"], minlength=len(Status))
             bar.update(len(verdicts))
     if not tally.any():
@@ -44,7 +44,10 @@ def label_series(labels: Sequence[Any]) -> pl.Series:
     return pl.Series(list(labels))
 
 
-def _ids(block: Block, ids: list[str], before: int, taken: list[str]) -> dict[str, Any]:
+def _ids(batch: Batch, ids: list[str], before: int, taken: list[str]) -> dict[str, Any]:
+    block = batch.block
+    if batch.source.name:
+        return {"file": [str(batch.source.path)] * len(block), "row": [str(line) for line in block.lines]}
     if not ids:
         return {"row": before + np.arange(1, len(block) + 1)}
     table = block.table

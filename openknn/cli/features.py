@@ -8,7 +8,8 @@ import polars as pl
 
 from openknn.cli.tables import Block, Table, numerals
 from openknn.cli.tables.binary import Arrays
-from openknn.cli.terminal import listed, say
+from openknn.cli.tables.galleries import is_vector
+from openknn.cli.terminal import listed
 from openknn.errors import InputError
 
 _ID_NAME = re.compile(
@@ -17,6 +18,7 @@ _ID_NAME = re.compile(
 _DATE_NAME = re.compile(r"(?i)(^|[\s_-])(date|datetime|timestamp)$")  # a spreadsheet may save one as a number
 # A number with a unit is a feature to correct, not text to pass over.
 _MEASURE = re.compile(r"[-+]?[$€£¥]?\s?\d[\d,]*(\.\d+)?\s?([^\W\d]{1,5}|[$€£¥°].?)?")
+PLACE = re.compile(r"\[\d+\]$")  # of a value in a column of vectors
 _SAMPLED_CELLS = 20_000
 
 
@@ -39,7 +41,7 @@ def usual_ids(table: Table) -> list[str]:
 def of_model(names: Sequence[str], table: Table) -> list[str]:
     """The columns that hold a model's features. "x[0]" and "x[1]" may be one column of vectors."""
     present = set(table.columns)
-    whole = (name if name in present else re.sub(r"\[\d+\]$", "", name) for name in names)
+    whole = (name if name in present else PLACE.sub("", name) for name in names)
     return table.match(list(dict.fromkeys(whole)))
 
 
@@ -60,29 +62,29 @@ def candidates(table: Table, label: str | None, spare: Sequence[str]) -> list[st
 
 
 def numeric(block: Block, columns: Sequence[str], tags: Sequence[str]) -> list[str]:
-    """The columns of vectors, or if there are none, of numbers other than `tags`. Says which are left out."""
+    """The columns of vectors, or if there are none, of numbers other than `tags`."""
     sample = block.frame.gather_every(max(len(block) // max(_SAMPLED_CELLS // len(columns), 12), 1))
     chosen = [name for name in columns if holds_vectors(sample[name])]
+    tags = [*tags, "text"] if block.table.is_gallery else tags
     measures = [name for name in columns if name not in tags and not _DATE_NAME.search(name)]
-    chosen = chosen or [name for name in measures if _holds_numbers(sample[name])]
+    chosen = chosen or [name for name in measures if holds_numbers(sample[name])]
     if not chosen:
         raise InputError(
             f"{block.table.name} has no numbers in {listed(columns)}; "
             "for text, make the model with --set encoder=NAME and choose the column with --features"
         )
-    index = block.table.unnamed.intersection(tags)  # has no name to tell the user
-    if left := sorted(set(columns) - set(chosen) - index, key=columns.index):
-        say(f"Not using {listed(left)} of {block.table.name} as features; --features chooses otherwise.")
     return chosen
 
 
 def holds_vectors(cells: pl.Series) -> bool:
     if isinstance(cells.dtype, pl.List | pl.Array):
+        if cells.dtype.inner == pl.String:
+            return is_vector(cells[:1].to_list()[0])
         return cells.dtype.inner.is_numeric() or cells.dtype.inner == pl.Boolean
     return numerals.holds_written_vectors(cells)
 
 
-def _holds_numbers(cells: pl.Series) -> bool:
+def holds_numbers(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype.is_numeric() or cells.dtype == pl.Boolean
     if not cells.cast(pl.Float64, strict=False).null_count():

@@ -10,16 +10,25 @@ import polars as pl
 
 from openknn.cli.tables import Block, Table, numerals
 from openknn.cli.tables.binary import Arrays
-from openknn.cli.tables.delimited import Delimited
+from openknn.cli.tables.table import LABEL_NAMES
 from openknn.cli.terminal import listed, say
 from openknn.errors import InputError
 from openknn.inputs.columns import column_key
 from openknn.labels import Label, as_label
 
-_USUAL_NAMES = "label", "class", "target"
 _NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "nan", "NaN", "NULL", "null"}
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,]0+|(\.[0-9]+)?[eE]\+[0-9]+)")
+
+
+class NoLabelsError(InputError):
+    def __init__(self, table: Table) -> None:
+        self.source = table.name
+        super().__init__(
+            f"say with --label which column of {table.name} holds the labels: {listed(table.columns, 20)}"
+            if len(table.columns) > 1
+            else f"{table.name} has one column, so no labels; give --labels FILE, or use `openknn enroll`"
+        )
 
 
 class Spelling:
@@ -47,7 +56,7 @@ class Spelling:
             raise block.fault(
                 0, column, "a vector is no label; choose another --label, or give --labels FILE"
             )
-        is_typed = not (isinstance(block.table, Delimited) or cells.dtype.is_numeric())
+        is_typed = block.table.is_typed and not cells.dtype.is_numeric()
         texts = (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String).fill_null("")
         distinct = texts.unique(maintain_order=True)
         written = distinct.to_list() if is_typed else _without_needless_points(distinct.to_list())
@@ -81,16 +90,14 @@ def label_column(table: Table, name: str | None) -> str:
         return table.find(name)
     found = usual_labels(table)
     if len(found) != 1:
-        raise InputError(
-            f"say with --label which column of {table.name} holds the labels: {listed(table.columns, 20)}"
-        )
+        raise NoLabelsError(table)
     table.check_unique(found)
     return found[0]
 
 
 def usual_labels(table: Table) -> list[str]:
     """The columns whose names say that they hold labels. Outside an archive, y may be a coordinate."""
-    usual = (*_USUAL_NAMES, "y") if isinstance(table, Arrays) else _USUAL_NAMES
+    usual = (*LABEL_NAMES, "y") if isinstance(table, Arrays) else LABEL_NAMES
     return [column for column in table.columns if column_key(column) in usual]
 
 
@@ -98,7 +105,7 @@ def without_title(labels: np.ndarray) -> np.ndarray:
     """A lone column's labels, less the first if that is plainly the column's name."""
     if len(labels) < 2 or not isinstance(labels[0], str):
         return labels
-    is_title = column_key(labels[0]) in _USUAL_NAMES or all(type(label) is int for label in labels[1:])
+    is_title = column_key(labels[0]) in LABEL_NAMES or all(type(label) is int for label in labels[1:])
     return labels[is_title:]
 
 

@@ -60,5 +60,5 @@ def main() -> None:
       openknn recognize flowers.knn new.csv
 
     A MODEL is a file, or the address of a running server (server:// is the usual one). A FILE is CSV, TSV,
-    JSON Lines, Parquet, .npy or .npz; without one, rows come from standard input.
+    JSON, YAML, Parquet, .xlsx, .npy or .npz, or a folder of them; without one, rows come from standard input.
     """

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+SOURCE = click.Path(exists=True, allow_dash=True, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -34,6 +35,7 @@ reading = together(
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: found]"),
     click.option("--encoding", callback=_checked_encoding, help="The text's encoding.  [default: found]"),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
 )
 # These are the arguments of `write_table`.
 writing = together(
@@ -83,7 +85,7 @@ keep = click.option(
     "--keep", callback=_parsed_size, metavar="SIZE", help="Prune to a count (500) or a share (10% or 0.1)."
 )
 model = click.argument("place", metavar="MODEL")
-files = click.argument("files", nargs=-1, type=TABLE, metavar="[FILE]...")
+files = click.argument("files", nargs=-1, type=SOURCE, metavar="[FILE]...")
 settings = click.option(
     "--set",
     "settings",

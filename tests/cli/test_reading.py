@@ -95,6 +95,21 @@ def test_a_header_is_told_from_a_first_row(read, content, rows):
     assert read(content, "1", "2") == rows
 
 
+@pytest.mark.parametrize(
+    "content",
+    ["5.1,#DIV/0!,a\n5.2,1.1,b\n", "5.1,1.2,other\n5.2,1.1,7\n", "0,1,2\n0.5,1.5,1\n", "0,1,a\n0.5,2,b\n"],
+)
+def test_a_first_row_that_may_be_either_is_never_dropped(read, content):
+    with pytest.raises(InputError, match=r"line 1 .*--header"):
+        read(content, expected=["-1"])
+
+
+def test_a_first_row_of_words_is_data_if_one_comes_again_below(read, capsys):
+    assert len(read("hi,greet\nciao,bye\nhey,greet\n", expected=["2"])) == 3
+    assert len(read("hi,greet\nciao,bye\n", expected=["2"])) == 1
+    assert "line 1 for a header" in capsys.readouterr().err
+
+
 def test_an_expected_name_marks_a_header_of_numbers(read):
     assert read("400,410,kind\n1,2,a\n", "410", expected=["Kind"]) == [[2]]
 

@@ -23,10 +23,10 @@ def learn(place: str, files: tuple[Path, ...], settings: dict[str, Any], **colum
     with models.changing(place, settings) as model, progress("Learning") as bar:
         rows, count = Rows(files, model, **columns), 0
         try:
-            for X, y in rows.lessons(models.is_address(place)):
-                model.learn_many(X, y)
-                count += len(y)
-                bar.update(len(y))
+            for lesson in rows.lessons(models.is_address(place)):
+                model.learn_many(lesson.X, lesson.labels)
+                count += len(lesson.labels)
+                bar.update(len(lesson.labels))
         except BaseException:
             if count and models.is_address(place):
                 say(f"The server keeps the first {counted(count, 'row')}.")

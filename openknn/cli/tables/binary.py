@@ -20,12 +20,12 @@ class Parquet(Table):
     unit = "row"
 
     def __init__(self, name: str, file: IO[bytes]) -> None:
-        with _reading(name):
+        with reading(name):
             self._scan = pl.scan_parquet(file)
             super().__init__(name, self._scan.collect_schema().names())
 
     def _frames(self, columns: list[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-        with _reading(self.name):
+        with reading(self.name):
             positions = {name: position for position, name in enumerate(self.columns)}
             scan, done = self._scan.select(pl.nth([positions[name] for name in columns])), 0
             row_bytes = int(scan.head(1).collect().estimated_size()) + 8
@@ -41,7 +41,7 @@ class Arrays(Table):
     unit = "row"
 
     def __init__(self, name: str, file: IO[bytes], is_archive: bool) -> None:
-        with _reading(name):
+        with reading(name):
             streams = {"": file}
             if is_archive:
                 archive = zipfile.ZipFile(file)
@@ -50,7 +50,7 @@ class Arrays(Table):
             arrays = {title: _Array(stream) for title, stream in streams.items()}
         arrays = {title: array for title, array in arrays.items() if array.shape}
         if not arrays:
-            raise InputError(f"{name} holds no array of rows; save a workbook as CSV, or unpack an archive")
+            raise InputError(f"{name} holds no array of rows; unpack an archive, or save a workbook as .xlsx")
         super().__init__(name, list(arrays))
         self._arrays = dict(zip(self.columns, arrays.values(), strict=True))
         self.shapes = {column: array.shape for column, array in self._arrays.items()}
@@ -63,7 +63,7 @@ class Arrays(Table):
         step = max(BLOCK_BYTES // max(sum(array.row_bytes for array in arrays.values()), 8), 1)
         for start in range(0, count, step):
             size = min(step, count - start)
-            with _reading(self.name):
+            with reading(self.name):
                 frame = pl.DataFrame({column: array.take(size) for column, array in arrays.items()})
             yield frame, start + np.arange(1, size + 1)
 
@@ -99,7 +99,7 @@ class _Array:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str) -> Iterator[None]:
     """The libraries raise errors of many kinds for a damaged file."""
     try:
         yield

@@ -21,11 +21,20 @@ _TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
 class Delimited(Table):
     """polars reads each piece whose lines are its rows. The slower csv module reads the others."""
 
+    is_typed = False
+
     def __init__(
-        self, name: str, head: str, rest: Iterator[str], expected: Sequence[str], has_header: bool | None
+        self,
+        name: str,
+        head: str,
+        rest: Iterator[str],
+        expected: Sequence[str],
+        has_header: bool | None,
+        first_line: int = 1,
     ) -> None:
         csv.field_size_limit(MAX_LINE)
-        self._layout = find_layout(head, name, expected, has_header)
+        self._layout = find_layout(head, name, expected, has_header, first_line)
+        self._first_line = first_line
         super().__init__(name, self._layout.header)
         self.decimal = self._layout.decimal
         self._pieces = chain([head[sum(map(len, islice(lines_of(head), self._layout.skip))) :]], rest)
@@ -34,7 +43,7 @@ class Delimited(Table):
         self._is_well_quoted = re.compile(rf'(?:[^"]*+{quoted})*+[^"]*+').fullmatch
 
     def _frames(self, columns: list[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-        before = self._layout.skip
+        before = self._layout.skip + self._first_line - 1
         for text in filter(None, self._pieces):
             if (frame := self._regular(text)) is not None:
                 lines, count = np.arange(1, len(frame) + 1), len(frame)
@@ -107,7 +116,7 @@ class Delimited(Table):
             kept = np.delete(np.arange(len(frame)), doubtful.to_numpy()[is_spare])
             frame, lines = (frame, lines) if len(kept) == len(frame) else (frame[kept], lines[kept])
         if _ends_in_totals(frame):
-            say(f"Left out line {lines[-1]} of {self.name}, a row of totals.")
+            say(f"Left out {self.unit} {lines[-1]} of {self.name}, a row of totals.")
             return frame[:-1], lines[:-1]
         return frame, lines
 

@@ -1,24 +1,37 @@
-"""JSON Lines, with an object or a vector on each line, or one JSON array of them."""
+"""JSON: an object or a vector on each line, or one document, indented or not."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
+from openknn.cli.tables.galleries import Gallery, Row, is_vector
+from openknn.cli.tables.layout import lines_of
+from openknn.cli.tables.objects import (
+    MAX_NESTING,
+    Document,
+    Objects,
+    Part,
+    as_frame,
+    as_object,
+    flat,
+    rows_of,
+    whole,
+)
 from openknn.cli.tables.table import Table
-from openknn.cli.tables.text import MAX_LINE
 from openknn.errors import InputError, LimitError
 
-_OPENING = re.compile(r"(?:\s*+(?://|```).*)*+\s*+(\{\s*[\"}]|\[\s*[-\d\[\]{])")
-MAX_NESTING = 32
+_OPENING = re.compile(r"""(?:\s*+(?://|```).*)*+\s*+(\{\s*+(["'}]|//)|\[\s*+([-\d\[\]{"]|//))""")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _FIRST_ROWS = 20
-_REMARKS = ("//", "```")
+_REMARK = re.compile(r"(?m)^[ \t]*+(//|```).*")
+_GAP = re.compile(r"\s*")
+_DECODER = json.JSONDecoder(object_pairs_hook=as_object)
 
 
 def opens(text: str) -> bool:
@@ -26,68 +39,88 @@ def opens(text: str) -> bool:
     return bool(_OPENING.match(text))
 
 
-class JsonLines(Table):
-    """The columns are the keys in the first block, and those of nested objects are joined by a dot."""
+def read_json(name: str, head: str, rest: Iterator[str], gallery: Gallery | None) -> Table:
+    lines = list(islice(filter(_is_filled, lines_of(head)), 2))
+    first = None
+    if lines[0].rstrip().endswith(("}", "]")):
+        with suppress(InputError):  # the first line of an indented document is no value
+            first = _decoded(lines[0], name)[0]
+    if (
+        isinstance(first, dict)
+        and len(lines) == 1
+        and rows_of(first, gallery, name, is_alone=True) != [first]
+    ):
+        head += next(rest, "")  # alone it would be a gallery, so this has to wait for more
+        is_line = len(list(islice(filter(_is_filled, lines_of(head)), 2))) > 1
+    else:
+        is_line = isinstance(first, dict) or is_vector(first)
+    if is_line:
+        return _Lines(name, chain([head], rest), gallery)
+    return Document(name, _decoded(_REMARK.sub("", whole(chain([head], rest), name)), name), gallery)
 
-    def __init__(self, name: str, head: str, rest: Iterator[str]) -> None:
-        self.name = name
-        is_array = re.match(r"\s*\[\s*[\[\]{]", head)
-        parts = iter([self._array(chain([head], rest))]) if is_array else self._lines(chain([head], rest))
-        first = next(parts, None)
-        if first is None or not first[0].width:
-            raise InputError(f"{name} is empty")
-        super().__init__(name, [column * (column != "1") for column in first[0].columns])
-        self._parts = chain([first], parts)
 
-    def _frames(self, columns: list[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-        for frame, lines in self._parts:
-            present = set(frame.columns)
-            absent = [pl.Series(name, [None] * len(lines)) for name in self.columns if name not in present]
-            yield frame.with_columns(absent), lines
+class _Lines(Objects):
+    def __init__(self, name: str, pieces: Iterator[str], gallery: Gallery | None) -> None:
+        self.name, self._gallery = name, gallery
+        super().__init__(name, self._read(pieces))
 
-    def _array(self, pieces: Iterator[str]) -> tuple[pl.DataFrame, np.ndarray]:
-        text, self.unit = "", "item"
-        for piece in pieces:
-            if len(text := text + piece) > MAX_LINE:
-                raise LimitError(f"{self.name} is one array of over {MAX_LINE:,} characters; use JSON Lines")
-        rows = self._decoded(text, self.name)
-        return self._frame(rows), np.arange(1, len(rows) + 1)
-
-    def _lines(self, pieces: Iterator[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    def _read(self, pieces: Iterator[str]) -> Iterator[Part]:
         before = 0
         for text in pieces:
             count = _count(data := text.encode(), "\n")
-            if (frame := _regular(data, count)) is not None:
-                yield frame, before + np.arange(1, count + 1)
+            if (first := self._plain_start(text, before)) and (frame := _regular(data, count)) is not None:
+                yield flat(frame, first), before + np.arange(1, count + 1)
             else:
-                lines = enumerate(map(str.strip, text.split("\n")), before + 1)
-                rows = {
-                    number: self._decoded(line, f"{self.name}, line {number}")
-                    for number, line in lines
-                    if line and not line.startswith(_REMARKS)
-                }
+                lines = enumerate(text.split("\n"), before + 1)
+                rows = [(number, row) for number, line in lines for row in self._rows(line, number)]
                 if rows:
-                    yield self._frame(list(rows.values())), np.array(list(rows))
+                    yield as_frame([row for _, row in rows], self.name), np.array([at for at, _ in rows])
             before += count
 
-    def _decoded(self, text: str, place: str) -> Any:
-        if _depth(re.sub(r'"(?:[^"\\]|\\.?)*+"?', "", text).encode()) > MAX_NESTING:
-            raise LimitError(f"{place} nests more than {MAX_NESTING} deep; flatten it")
-        try:
-            return msgspec.json.decode(text, type=dict | list)
-        except msgspec.DecodeError as error:
-            raise InputError(f"{place}: {error}; each line must hold one JSON object or vector") from None
+    def _rows(self, line: str, number: int) -> list[Row]:
+        nodes = _decoded(line, self.name, number) if _is_filled(line) else []
+        rows = [row for node in nodes for row in rows_of(node, self._gallery, f"{self.name}, line {number}")]
+        self.is_gallery |= rows != nodes and all("label" in row for row in rows)
+        return rows
 
-    def _frame(self, rows: list[Any]) -> pl.DataFrame:
-        records = [row if isinstance(row, dict) else {"1": row} for row in rows]
-        try:
-            return _flat(
-                pl.read_ndjson(msgspec.json.Encoder().encode_lines(records), infer_schema_length=None)
-            )
-        except pl.exceptions.PolarsError as error:
-            if not rows:
-                return pl.DataFrame()
-            raise InputError(f"{self.name}: each key needs one kind of value in all rows ({error})") from None
+    def _plain_start(self, text: str, before: int) -> Row | None:
+        """The first row, if the first lines are rows just as they are written. Then polars can read all."""
+        lines = list(islice(lines_of(text), 2))
+        rows = [self._rows(line, number) for number, line in enumerate(lines, before + 1)]
+        with suppress(ValueError):
+            if rows and rows == [[json.loads(line)] for line in lines]:
+                return rows[0][0]
+        return None
+
+
+def _is_filled(line: str) -> bool:
+    return bool(line.strip()) and not _REMARK.match(line)
+
+
+def _decoded(text: str, name: str, line: int | None = None) -> list[Any]:
+    """The values in a document, or in that line of a file."""
+    place = f"{name}, line {line}" if line else name
+    if _depth(re.sub(r'"(?:[^"\\]|\\.?)*+"?', "", text).encode()) > MAX_NESTING:
+        raise LimitError(f"{name} nests more than {MAX_NESTING} deep, from line {line or 1} on; flatten it")
+    nodes, at, text = [], 0, text.rstrip()
+    try:
+        while at < len(text):
+            node, at = _DECODER.raw_decode(text, _GAP.match(text, at).end())  # type: ignore[union-attr]
+            nodes.append(node)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}, line {line or error.lineno} is not valid JSON: {error.msg.removesuffix(' at').lower()} "
+            f"at character {error.colno}; {_cure(text, error.pos)}"
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
+    return nodes
+
+
+def _cure(text: str, at: int) -> str:
+    if text[at : at + 1] in ("]", "}") and text[:at].rstrip().endswith(","):
+        return "delete the comma after the last item"
+    return "it may have been cut short" if at >= len(text) else "correct it there"
 
 
 def _regular(data: bytes, count: int) -> pl.DataFrame | None:
@@ -100,7 +133,7 @@ def _regular(data: bytes, count: int) -> pl.DataFrame | None:
         with suppress(pl.exceptions.PolarsError):
             frame = pl.read_ndjson(data, infer_schema_length=rows_inspected)
             if len(frame) == count and (not rows_inspected or _holds_every_value(frame, data)):
-                return _flat(frame)
+                return frame
     return None
 
 
@@ -111,6 +144,8 @@ def _n_values(frame: pl.DataFrame) -> int:
 
 def _holds_every_value(frame: pl.DataFrame, data: bytes) -> bool:
     """Each value follows a colon. If texts hold colons too, only those after a quote or a space count."""
+    if "List(Null)" in str(frame.schema):  # lists that were empty at first have lost their later items
+        return False
     found, codes = _n_values(frame), np.frombuffer(data, np.uint8)
     return found == _count(data, ":") or found == ((codes[1:] == ord(":")) & (codes[:-1] <= ord('"'))).sum()
 
@@ -124,9 +159,3 @@ def _depth(data: bytes) -> int:
     """How deep the brackets go. The time that polars takes grows steeply with it."""
     brackets = np.frombuffer(data.translate(None, _NOT_BRACKETS), np.uint8)
     return int(np.where((brackets == ord("[")) | (brackets == ord("{")), 1, -1).cumsum().max(initial=0))
-
-
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    while nested := [column.name for column in frame if isinstance(column.dtype, pl.Struct)]:
-        frame = frame.unnest(nested, separator=".")
-    return frame

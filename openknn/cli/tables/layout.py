@@ -2,12 +2,15 @@
 
 import csv
 import re
+import reprlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from openknn.cli.tables.numerals import MISSING, decimal_mark, is_numeral
+from openknn.cli.tables.numerals import MISSING, decimal_mark, holds_vector, is_numeral
+from openknn.cli.tables.table import LABEL_NAMES, EmptyError
+from openknn.cli.terminal import say
 from openknn.errors import InputError
 from openknn.inputs.columns import column_key
 
@@ -49,7 +52,9 @@ def is_remark(cells: list[str], width: int) -> bool:
     return cells[0].startswith(("#", "```")) and len(cells) != width
 
 
-def find_layout(text: str, name: str, expected: Sequence[str], has_header: bool | None) -> Layout:
+def find_layout(
+    text: str, name: str, expected: Sequence[str], has_header: bool | None, first_line: int
+) -> Layout:
     """`expected` names mark a row as the header, whatever it looks like."""
     hint = re.match(r'"?sep=(.)"?\n', text)
     separator = hint[1] if hint else _separator(text)
@@ -59,12 +64,14 @@ def find_layout(text: str, name: str, expected: Sequence[str], has_header: bool 
     )
     rows = [row for row in rows if not is_remark(row.cells, width)]
     if not rows:
-        raise InputError(f"{name} is empty")
+        raise EmptyError(f"{name} is empty")
     top = _row_naming(rows, expected, width) if has_header is not False else None
     if top is None:
         top = next((at for at, row in enumerate(rows) if _is_full(row, width)), 0)
         if has_header is None:
-            has_header = _is_header(rows[top], rows[top + 1 :], name)
+            place = f"{name}, line {rows[top].start + first_line}"
+            is_by_position = len(expected) == 1 and is_numeral(expected[0])
+            has_header = _is_header(rows[top], rows[top + 1 :], place, is_by_position)
         if not has_header:  # a short first row of numbers is a fault to report, not a title to pass over
             top = next((at for at, row in enumerate(rows[:top]) if is_numeral(row.cells[0])), top)
     else:
@@ -135,24 +142,43 @@ def _is_full(row: _Row, width: int) -> bool:
     return row.extent >= max(width - 1, min(width, 3)) and sum(map(bool, row.cells)) >= width - 1
 
 
-def _is_header(first: _Row, body: list[_Row], name: str) -> bool:
-    numerals = [cell for cell in first.cells if is_numeral(cell)]
-    if not numerals:
-        return not any(cell.startswith("[") for cell in first.cells)  # a written vector is no name
-    for at, cell in enumerate(first.cells):
-        below = [row.cells[at] for row in body if at < row.extent and row.cells[at]]
-        if below and cell.lower() not in MISSING and not is_numeral(cell) and all(map(is_numeral, below)):
-            return True
-    if len(numerals) < 2 or numerals != [str(count) for count in range(len(numerals))]:
-        return False
-    # pandas heads the columns of a bare array 0, 1, 2.
-    if not first.cells[0] or any(is_numeral(cell) and not cell.isdecimal() for r in body for cell in r.cells):
+def _is_header(first: _Row, body: list[_Row], place: str, is_by_position: bool) -> bool:
+    """A header has names, and a row of data has values. A row that has both is for the user to settle."""
+    if not first.cells[0] and _counts_up(first.cells[1:]):  # pandas heads its index with nothing
         return True
-    if len(numerals) < 4:
-        return False
-    raise InputError(
-        f"{name} starts with 0, 1, 2, which may be names or values; pass --header or --no-header"
-    )
+    body = [row for row in body if row.cells != first.cells]
+    names, values = [], []
+    for at, cell in enumerate(first.cells):
+        below = [row.cells[at] for row in body if at < row.extent and row.cells[at].lower() not in MISSING]
+        if column_key(cell) in LABEL_NAMES and cell not in below and not is_by_position:
+            return True
+        if is_numeral(cell) or holds_vector(cell) or cell in below:
+            values.append(cell)
+        elif cell.lower() not in MISSING and below and all(map(is_numeral, below)):
+            names.append(cell)
+    if _counts_up(values) and all(
+        map(is_numeral, values)
+    ):  # as pandas heads the columns of a bare array, and as data may by chance
+        has_fractions = any(is_numeral(cell) and not cell.isdecimal() for row in body for cell in row.cells)
+        if len(values) > 2 and (names or (has_fractions and not is_by_position)):
+            return True
+        if has_fractions or len(values) > 3:
+            raise InputError(
+                f"{place} counts 0, 1 and on, as names or as values; pass --header or --no-header"
+            )
+    if names and values:
+        raise InputError(
+            f"{place} has {reprlib.repr(names[0])} above numbers, as a header would, but also the value "
+            f"{reprlib.repr(values[0])}; correct the cell, or pass --header"
+        )
+    if is_by_position and not names and not values:
+        say(f"Taking {place} for a header; --no-header makes it a row.")
+    return not values
+
+
+def _counts_up(cells: list[str]) -> bool:
+    numerals = list(filter(is_numeral, cells))
+    return len(numerals) > 1 and numerals == [str(count) for count in range(len(numerals))]
 
 
 def _has_commas(body: list[_Row]) -> bool:

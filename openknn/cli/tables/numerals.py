@@ -11,7 +11,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "
 
 _NUMERAL = re.compile(r"[-+(\u2212]?(\d[\d.,'\u2019\s]*|[.,]\d+)([eE][-+]?\d+)?[-)%]?")
 _DATE = re.compile(r"\d+\.\d\d?\.\d+")
-_AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _LAST_MARK = re.compile(r"[-+]?(?:\d*|[\d\s]+|\d+(?:\.\d{3})+(?=,)|\d+(?:,\d{3})+(?=\.))([.,])\d+(?:[eE].*)?")
 _SPELLINGS = [
     ("\u2212", "-"),
@@ -32,7 +32,7 @@ def is_numeral(text: str) -> bool:
 
 def is_ambiguous(text: str) -> bool:
     """Whether this is a thousand times more in some countries than in others, as 1,234 is."""
-    return bool(re.match(_AMBIGUOUS, text))
+    return bool(re.match(AMBIGUOUS, text))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -44,7 +44,11 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def holds_written_vectors(cells: pl.Series) -> bool:
     """Whether the cells look like "[0.1, 0.2]", as a column of embeddings does in a CSV file."""
-    return cells.dtype == pl.String and bool(re.match(r"\s*\[[-+\s]*[\d.]", cells[0] or ""))
+    return cells.dtype == pl.String and holds_vector(cells[0] or "")
+
+
+def holds_vector(text: str) -> bool:
+    return bool(re.match(r"\s*\[[-+\s]*[\d.]", text))
 
 
 def as_floats(cells: pl.Series, decimal: str | None) -> np.ndarray:
@@ -69,7 +73,7 @@ def _parsed(cells: pl.Series, decimal: str | None) -> pl.Series:
     for pattern, replacement in _SPELLINGS:
         text = text.str.replace_all(pattern, replacement)
     tidy = cells.to_frame().select(text).to_series()
-    is_in_doubt = tidy.str.contains(_AMBIGUOUS)
+    is_in_doubt = tidy.str.contains(AMBIGUOUS)
     if is_in_doubt.any():
         decimal = decimal_mark(tidy.drop_nulls().head(1_000)) or decimal
     for mark in ".,":

@@ -7,20 +7,29 @@ import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from openknn.archive import FilePath
-from openknn.cli.tables import json_lines, prose, text
+from openknn.cli.tables import json_lines, prose, text, workbook, yaml_text
 from openknn.cli.tables.binary import Arrays, Parquet
 from openknn.cli.tables.delimited import Delimited
+from openknn.cli.tables.galleries import Gallery
 from openknn.cli.tables.table import Table
 from openknn.errors import InputError
 
+STANDARD_INPUT = "standard input"
 _GZIP, _PARQUET, _NPY, _ZIP = b"\x1f\x8b", b"PAR1\x15", b"\x93NUMPY", b"PK\x03\x04"
 _NO_TABLES = {
     b"OPENKNN\0": "a model; give the model first",
-    b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an old or a locked workbook; save it as .xlsx without a password, or as CSV",
+    b"\x80\x04\x95": "a pickle, which could run code; save the vectors with numpy.save",
+    b"\x80\x05\x95": "a pickle, which could run code; save the vectors with numpy.save",
+    **dict.fromkeys(
+        (b"\xff\xd8\xff", b"\x89PNG", b"fLaC\0", b"OggS\0"),
+        "a picture or a sound; save its embedding, and give that",
+    ),
 }
 
 
@@ -32,7 +41,9 @@ def read_table(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
     may_be_prose: bool = False,
+    gallery: Gallery | None = None,
 ) -> Iterator[Table]:
     """The table in a file, or on standard input if `path` is "-".
 
@@ -42,11 +53,15 @@ def read_table(
         Columns that the caller will ask for, which help to find the header.
     header, decimal, encoding : optional
         Whether there is a header, the decimal mark, and the text's encoding. By default the file shows them.
+    sheet : str, optional
+        Which of a workbook's sheets, if several are filled.
     may_be_prose : bool
         Take each line for one text, unless the first names a column "text".
+    gallery : Gallery, optional
+        Makes a row of each example that JSON or YAML lists under a label.
     """
     is_stdin = str(path) == "-"
-    name = "standard input" if is_stdin else str(path)
+    name = STANDARD_INPUT if is_stdin else str(path)
     if is_stdin and sys.stdin.isatty():
         raise InputError("there are no rows to read; name a file, or pipe one in")
     with ExitStack() as stack:
@@ -59,11 +74,16 @@ def read_table(
             table: Table
             if head.startswith(_PARQUET):
                 table = Parquet(name, _rewound(stream, head, stack))
-            elif head.startswith((_NPY, _ZIP)):
-                table = Arrays(name, _rewound(stream, head, stack), is_archive=head.startswith(_ZIP))
+            elif head.startswith(_NPY):
+                table = Arrays(name, _rewound(stream, head, stack), is_archive=False)
+            elif head.startswith(_ZIP):
+                if workbook.is_workbook(file := _rewound(stream, head, stack), name):
+                    table = workbook.read_workbook(name, file, sheet, expected, header)
+                else:
+                    table = Arrays(name, file, is_archive=True)
             else:
                 pieces = text.pieces(stream, _checked(head, name), name, encoding)
-                table = _text_table(pieces, name, expected, header, may_be_prose and not header)
+                table = _text_table(pieces, name, expected, header, may_be_prose and not header, gallery)
             table.decimal = decimal or table.decimal
             yield table
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -78,11 +98,21 @@ def _checked(head: bytes, name: str) -> bytes:
 
 
 def _text_table(
-    pieces: Iterator[str], name: str, expected: Sequence[str], header: bool | None, may_be_prose: bool
+    pieces: Iterator[str],
+    name: str,
+    expected: Sequence[str],
+    header: bool | None,
+    may_be_prose: bool,
+    gallery: Gallery | None,
 ) -> Table:
     head = next(pieces, "")
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    if suffix in (".yaml", ".yml"):
+        return yaml_text.read_yaml(name, chain([head], pieces), gallery)
     if json_lines.opens(head):
-        return json_lines.JsonLines(name, head, pieces)
+        return json_lines.read_json(name, head, pieces, gallery)
+    if suffix not in (".csv", ".tsv") and header is None and yaml_text.opens(head):
+        return yaml_text.read_yaml(name, chain([head], pieces), gallery)
     if may_be_prose and prose.opens(head):
         return prose.Prose(name, head, pieces)
     return Delimited(name, head, pieces, expected, header)

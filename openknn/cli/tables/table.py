@@ -16,6 +16,11 @@ from openknn.inputs.columns import column_key, match
 
 BLOCK_BYTES = 8 * 2**20
 MAX_COLUMNS = 2 * MAX_WIDTH
+LABEL_NAMES = "label", "class", "target"
+
+
+class EmptyError(InputError):
+    """The file holds no rows, nor even a header."""
 
 
 class Table:
@@ -31,10 +36,16 @@ class Table:
         The columns that have no name of their own.
     decimal : {".", ",", None}
         The decimal mark, if the user gave it or the first rows show it.
+    is_typed : bool
+        Whether the format tells the text "7" from the number 7.
+    is_gallery : bool
+        Whether the file lists examples under their labels.
     """
 
     unit = "line"  # what a message calls a row
     decimal: str | None = "."
+    is_typed = True
+    is_gallery = False
 
     def __init__(self, name: str, header: Sequence[str]) -> None:
         if len(header) > MAX_COLUMNS:

@@ -43,16 +43,23 @@ def pieces(stream: Any, head: bytes, name: str, encoding: str | None) -> Iterato
     while True:
         try:
             text = rest + decoder.decode(data, final=not data)
+            if data and len(data) < BLOCK_BYTES and not text.endswith("\n") and _is_ready(stream):
+                data = gather(stream, _PAUSE)  # so that a last line with no line end comes with the others
+                text += decoder.decode(data, final=not data)
         except UnicodeError as error:
             raise InputError(f"{name} is not {encoding} text throughout; pass its --encoding") from error
         end = text.rfind("\n") + 1 if data else len(text)
         if end:
-            yield text[:end].removeprefix("\ufeff") + ("" if data else "\n")
+            yield text[:end].removeprefix("\ufeff") + ("" if data or text.endswith("\n") else "\n")
         if not data:
             return
         if len(rest := text[end:]) > MAX_LINE:
             raise LimitError(f"{name} has a line of over {MAX_LINE:,} characters; put each row on its own")
         data = gather(stream, _PAUSE)
+
+
+def _is_ready(stream: Any) -> bool:
+    return stream.seekable() or (os.name == "posix" and bool(select.select([stream], [], [], 0)[0]))
 
 
 def _encoding_of(head: bytes, name: str) -> str:
