@@ -7,9 +7,9 @@ import numpy as np
 from openknn.ray.index import ShardedIndex
 from openknn.ray.scratch import MEMORY_BYTES, pieces
 from openknn.ray.shards import Shards
-from openknn.recognition.gallery import TAUGHT, Arrays, Examples, Gallery
+from openknn.recognition.points.gallery import TAUGHT, Arrays, Examples, Gallery
+from openknn.recognition.scoring.transform import Transform
 from openknn.recognition.verdict import NONE
-from openknn.recognition.view import View
 
 
 class ShardedGallery(Gallery):
@@ -18,16 +18,16 @@ class ShardedGallery(Gallery):
     is_local = False
     index: Any
 
-    def __init__(self, shards: Shards, view: View, examples: Examples, recall: float) -> None:
+    def __init__(self, shards: Shards, transform: Transform, examples: Examples, recall: float) -> None:
         self._shards = shards
-        self.batch_neighbours = min(self.batch_neighbours, MEMORY_BYTES // (4 * view.out_width))
-        super().__init__(view, examples.take(slice(0)), recall)
+        self.batch_neighbours = min(self.batch_neighbours, MEMORY_BYTES // (4 * transform.out_width))
+        super().__init__(transform, examples.take(slice(0)), recall)
         self._make_room_for(examples.codes)
         for piece in self._pieces(len(examples.ids)):
             self._take_in(examples.take(piece))
 
-    def under(self, view: View) -> "ShardedGallery":
-        gallery = ShardedGallery(self._shards, view, self.examples(slice(0)), self.recall)
+    def under(self, transform: Transform) -> "ShardedGallery":
+        gallery = ShardedGallery(self._shards, transform, self.examples(slice(0)), self.recall)
         gallery._make_room_for(self.column("codes"))
         for piece in self._pieces(len(self)):
             gallery._take_in(self.examples(piece))
@@ -46,10 +46,10 @@ class ShardedGallery(Gallery):
         return self.rows("vectors", used), places
 
     def add(
-        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, source: int = TAUGHT
+        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, origin: int = TAUGHT
     ) -> None:
         example = Examples.taught(np.array([id]), vector[None], code, weight)
-        example.sources[:] = source
+        example.origins[:] = origin
         self.add_many(example, point[None])
 
     def recode(self, slots: np.ndarray, code: int) -> None:
@@ -62,7 +62,7 @@ class ShardedGallery(Gallery):
     def _new_index(self, recall: float, columns: dict[str, Any]) -> ShardedIndex:
         far = {"vectors": columns.pop("vectors"), "codes": columns["codes"]}  # searches skip by class
         return ShardedIndex(
-            self._shards, self.view.out_width, self.view.distance, recall, "auto", columns, far
+            self._shards, self.transform.out_width, self.transform.distance, recall, "auto", columns, far
         )
 
     def _extend(self, examples: Examples, points: np.ndarray, layout: Any) -> None:
@@ -73,10 +73,10 @@ class ShardedGallery(Gallery):
             super()._tally(slots[piece], sign)
 
     def _take_in(self, examples: Examples) -> None:
-        self.add_many(examples, self.view.project(examples.vectors))
+        self.add_many(examples, self.transform.project(examples.vectors))
 
     def _pieces(self, count: int) -> list[slice]:
-        return pieces(count, self.width * self.dtype.itemsize + self.view.out_width * 4)
+        return pieces(count, self.width * self.dtype.itemsize + self.transform.out_width * 4)
 
 
 def _renumbered(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

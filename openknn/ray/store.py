@@ -6,8 +6,8 @@ from openknn import archive
 from openknn.ray.gallery import ShardedGallery
 from openknn.ray.index import ShardedIndex
 from openknn.ray.shards import Shards
-from openknn.recognition.gallery import Examples
-from openknn.recognition.view import View
+from openknn.recognition.points.gallery import Examples
+from openknn.recognition.scoring.transform import Transform
 from openknn.search.store import Store
 
 
@@ -80,9 +80,9 @@ class ShardedStore(Store):
         store._restore(state, metric)
         return store
 
-    def new_gallery(self, view: View, examples: Examples, recall: float) -> ShardedGallery:
+    def new_gallery(self, transform: Transform, examples: Examples, recall: float) -> ShardedGallery:
         """What `Recognizer(store=...)` keeps its points in. They share the shards, not the store's ids."""
-        return ShardedGallery(self.shards, view, examples, recall)
+        return ShardedGallery(self.shards, transform, examples, recall)
 
     def _new_index(self, width: int) -> ShardedIndex:
         return ShardedIndex(self.shards, width, self._space.distance, self.recall, self._kind)

@@ -12,21 +12,21 @@ from openknn import archive
 from openknn.errors import InputError
 from openknn.inputs.intake import Intake
 from openknn.labels import Label, as_label, as_labels
-from openknn.recognition import review
-from openknn.recognition.calibration import Rates
-from openknn.recognition.decider import Decider
+from openknn.recognition.calibration import review
+from openknn.recognition.calibration.fitting import Rates
+from openknn.recognition.calibration.review import Enrolment, Suspect
+from openknn.recognition.calibration.tuning import Tuning
 from openknn.recognition.discovery.discoverer import Discoverer, no_such_group
 from openknn.recognition.discovery.groups import Group
 from openknn.recognition.events import Event
-from openknn.recognition.gallery import Examples, denial
 from openknn.recognition.model import Model
 from openknn.recognition.options import Options, as_store
+from openknn.recognition.points.gallery import Examples, denial
+from openknn.recognition.points.weights import as_weight, as_weights
 from openknn.recognition.pruning.pruner import Pruning, prune
-from openknn.recognition.review import Enrolment, Suspect
-from openknn.recognition.tuning import Tuning
+from openknn.recognition.scoring.scorer import Scorer
+from openknn.recognition.scoring.transform import GivenTransform
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
-from openknn.recognition.view import GivenView
-from openknn.recognition.weights import as_weight, as_weights
 
 
 class Recognizer:
@@ -113,8 +113,8 @@ class Recognizer:
         """
         with self._write_lock:
             model = self._model
-            (decider, vector), id = model.admit(x, learning=True), model.next_id
-            model.add(decider, id, vector, label, as_weight(weight))
+            (scorer, vector), id = model.admit(x, learning=True), model.next_id
+            model.add(scorer, id, vector, label, as_weight(weight))
             model.next_id += 1
             if model.events.waiting:
                 model.events.deliver()
@@ -123,20 +123,20 @@ class Recognizer:
     def learn_many(self, X: Any, y: Any, weights: Any = None) -> np.ndarray:
         """Store an example for each row and return their ids. If any row is refused, none is stored."""
         with self._changing() as model:
-            decider, vectors = model.admit_many(X, learning=True)
-            return self._teach(decider, vectors, as_labels(y, len(vectors)), weights).ids
+            scorer, vectors = model.admit_many(X, learning=True)
+            return self._teach(scorer, vectors, as_labels(y, len(vectors)), weights).ids
 
     def enroll(self, label: Label, X: Any) -> Enrolment:
         """Store a few examples of one class, new or not. Report look-alike classes and odd examples."""
         with self._changing() as model:
-            label, (decider, vectors) = as_label(label), model.admit_many(X, learning=True)
+            label, (scorer, vectors) = as_label(label), model.admit_many(X, learning=True)
             if not len(vectors):
                 raise InputError(f"got no examples of {label!r}; give at least one")
             code = model.codebook.codes.get(label, NONE)
-            lookalikes = review.lookalikes(decider, vectors, code, model.codebook.labels)
-            examples = self._teach(decider, vectors, [label] * len(vectors), None)
+            lookalikes = review.lookalikes(scorer, vectors, code, model.codebook.labels)
+            examples = self._teach(scorer, vectors, [label] * len(vectors), None)
             return Enrolment(
-                label, examples.ids.tolist(), lookalikes, review.odd_rows(model.decider, examples)
+                label, examples.ids.tolist(), lookalikes, review.odd_rows(model.scorer, examples)
             )
 
     def deny(self, x: Any, label: Label) -> int:
@@ -145,9 +145,9 @@ class Recognizer:
         Returns an id, by which `remove` takes the denial back.
         """
         with self._changing() as model:
-            code, (decider, vector) = model.codebook.find(label), model.admit(x)
-            point = decider.gallery.view.project_one(vector)
-            decider.gallery.add(model.next_id, vector, point, denial(code), 1.0)
+            code, (scorer, vector) = model.codebook.find(label), model.admit(x)
+            point = scorer.gallery.transform.project_one(vector)
+            scorer.gallery.add(model.next_id, vector, point, denial(code), 1.0)
             model.next_id += 1
             return model.next_id - 1
 
@@ -156,8 +156,8 @@ class Recognizer:
     def recognize(self, x: Any) -> Verdict:
         """The verdict on one point. Changes nothing."""
         with self._lock:
-            decider, vector = self._model.admit(x)
-            summary, evidence = decider.one(vector)
+            scorer, vector = self._model.admit(x)
+            summary, evidence = scorer.one(vector)
             return Verdict(summary[0], evidence[0], self._model.codebook.labels)
 
     def recognize_many(self, X: Any, distinct: bool = False) -> Verdicts:
@@ -167,10 +167,10 @@ class Recognizer:
         then goes to the row that fits it best, and the others are judged without it.
         """
         with self._lock:
-            decider, vectors = self._model.admit_many(X)
+            scorer, vectors = self._model.admit_many(X)
             if not len(vectors):
                 return self._no_verdicts()
-            return Verdicts(*decider.many(vectors, bool(distinct)), self._model.codebook.labels)
+            return Verdicts(*scorer.many(vectors, bool(distinct)), self._model.codebook.labels)
 
     def held_out_novelty(self, ids: Any) -> list[float]:
         """The novelty that each of these stored examples would have if it had not been learned."""
@@ -179,12 +179,12 @@ class Recognizer:
             slots = np.array([gallery.find(id) for id in ids], int)
             if not len(slots):
                 return []
-            return review.held_out(self._model.decider, gallery.examples(slots))[0]["novelty"].tolist()
+            return review.held_out(self._model.scorer, gallery.examples(slots))[0]["novelty"].tolist()
 
     def suspects(self) -> list[Suspect]:
         """The examples whose labels are likely wrong, surest first."""
         with self._lock:
-            return review.suspects(self._model.decider, self._model.codebook.labels) if len(self) else []
+            return review.suspects(self._model.scorer, self._model.codebook.labels) if len(self) else []
 
     @property
     def classes(self) -> dict[Label, int]:
@@ -203,7 +203,7 @@ class Recognizer:
     def novelty_threshold(self) -> float | None:
         """The novelty above which a point is not known. None until there is an example."""
         with self._lock:
-            return float(self._model.decider.rule.threshold) if self._model.size else None
+            return float(self._model.scorer.rule.threshold) if self._model.size else None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -248,8 +248,8 @@ class Recognizer:
         """
         with self._write_lock:
             model = self._model
-            decider, vector = model.admit(x)
-            summary, evidence = decider.one(vector)
+            scorer, vector = model.admit(x)
+            summary, evidence = scorer.one(vector)
             fields, discoverer = summary[0], self._discoverer or self._start_discovering(vector)
             verdict = Verdict(fields, evidence[0], model.codebook.labels)
             fields["id"], group = discoverer.note(vector, fields.item(), verdict.evidence)
@@ -262,11 +262,11 @@ class Recognizer:
     def observe_many(self, X: Any) -> Verdicts:
         """`observe` for each row, in order."""
         with self._changing() as model:
-            decider, vectors = model.admit_many(X)
+            scorer, vectors = model.admit_many(X)
             if not len(vectors):
                 return self._no_verdicts()
-            if isinstance(decider.gallery.view, GivenView):
-                decider.gallery.view.space.rows(vectors)  # refuses a bad row before any is held
+            if isinstance(scorer.gallery.transform, GivenTransform):
+                scorer.gallery.transform.space.rows(vectors)  # refuses a bad row before any is held
             discoverer = self._discoverer or self._start_discovering(vectors[0])
             return Verdicts(*discoverer.observe_many(vectors), model.codebook.labels)
 
@@ -315,7 +315,7 @@ class Recognizer:
         """Move an example to another class, new or not, or make an example of a recent observation."""
         with self._changing() as model:
             if self._discoverer and (vector := self._discoverer.vector(id)) is not None:
-                model.add(model.decider, int(id), vector, label, 1.0)
+                model.add(model.scorer, int(id), vector, label, 1.0)
                 self._discoverer.delete(id)
             else:
                 model.relabel(model.find(id), label)
@@ -355,7 +355,7 @@ class Recognizer:
         with self._changing() as model:
             report = None
             if model.size:
-                model.decider, report = model.upkeep.tune(model.decider, thorough=True)
+                model.scorer, report = model.upkeep.tune(model.scorer, thorough=True)
             if report is None:
                 raise InputError("there are no labelled examples to tune on; call `learn` or `enroll` first")
             return report
@@ -446,10 +446,10 @@ class Recognizer:
             raise no_such_group(group)
         return self._discoverer
 
-    def _teach(self, decider: Decider, vectors: np.ndarray, labels: list[Label], weights: Any) -> Examples:
+    def _teach(self, scorer: Scorer, vectors: np.ndarray, labels: list[Label], weights: Any) -> Examples:
         model, count = self._model, len(vectors)
         examples = Examples.taught(model.next_id + np.arange(count), vectors, 0, as_weights(weights, count))
         if count:
-            model.add_many(decider, examples, labels)
+            model.add_many(scorer, examples, labels)
             model.next_id += count
         return examples

@@ -6,7 +6,7 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
-from openknn.recognition.remoteness import Remoteness
+from openknn.recognition.scoring.remoteness import Remoteness
 from openknn.river.adapter import Adapter
 
 

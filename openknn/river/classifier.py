@@ -7,8 +7,8 @@ from river import base
 from river.utils import dataframe
 
 from openknn.labels import Codebook, Label, as_label, as_labels
-from openknn.recognition.probabilities import probability_table
-from openknn.recognition.weights import as_weight, as_weights
+from openknn.recognition.points.weights import as_weight, as_weights
+from openknn.recognition.scoring.probabilities import probability_table
 from openknn.river.adapter import Adapter
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
-from openknn.recognition.probabilities import positions, probability_table
+from openknn.recognition.scoring.probabilities import positions, probability_table
 from openknn.recognition.verdict import KNOWN
 from openknn.sklearn.adapter import Adapter
 

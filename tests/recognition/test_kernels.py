@@ -7,21 +7,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from openknn.recognition import holdout
-from openknn.recognition.calibration import judged
-from openknn.recognition.decider import hear
-from openknn.recognition.gallery import Examples, Gallery
-from openknn.recognition.judge import N_SIGNS, N_TRAITS, Rule
-from openknn.recognition.sample import Probes
-from openknn.recognition.view import TunedView
-from openknn.recognition.vote import DISTANCE, KERNEL, LOCAL, UNIFORM, Ballot
+from openknn.recognition.calibration import holdout
+from openknn.recognition.calibration.fitting import decided
+from openknn.recognition.calibration.sample import Probes
+from openknn.recognition.points.gallery import Examples, Gallery
+from openknn.recognition.scoring.rule import N_CLASS_FEATURES, N_NOVELTY_FEATURES, Rule
+from openknn.recognition.scoring.scorer import score
+from openknn.recognition.scoring.transform import TunedTransform
+from openknn.recognition.scoring.vote import DISTANCE, KERNEL, LOCAL, UNIFORM, VoteSettings
 
 seeds = st.integers(0, 2**32)
 widths = st.sampled_from([1, 3, 16, 17, 50])
 
 
 def plain_view(width):
-    return TunedView("plain", np.outer([0.0, 0, 1], np.ones(width)), np.empty((0, width), "f4"), False)
+    return TunedTransform("plain", np.outer([0.0, 0, 1], np.ones(width)), np.empty((0, width), "f4"), False)
 
 
 def random_gallery(rng, size, width, n_classes=3):
@@ -32,14 +32,14 @@ def random_gallery(rng, size, width, n_classes=3):
     return Gallery(plain_view(width), examples), examples
 
 
-def cases_for(gallery, ballot, queries):
-    return hear(gallery, ballot, 0.0, queries, *gallery.index.nearest_many(queries, ballot.depth)).cases
+def cases_for(gallery, voting, queries):
+    return score(gallery, voting, 0.0, queries, *gallery.index.nearest_many(queries, voting.depth)).scores
 
 
 def naive_local_cases(examples, query, k):
     distances = np.linalg.norm(examples.vectors - query, axis=1)
     voters = np.argsort(distances, kind="stable")[:k]
-    weights, cases = examples.weights.astype(float), {}
+    weights, scores = examples.weights.astype(float), {}
     for code in set(examples.codes[voters].tolist()):
         own, members = voters[examples.codes[voters] == code], examples.codes == code
         centre = np.average(examples.vectors[members], axis=0, weights=weights[members])
@@ -47,8 +47,8 @@ def naive_local_cases(examples, query, k):
         gram = offsets @ offsets.T
         ridges = np.r_[0.05, 0.2 * weights[voters].mean() / weights[own[:15]]]
         reach = distances[voters[-1]]
-        cases[code] = {
-            "rebuilt": np.linalg.solve(gram + np.diag(ridges * gram.diagonal()), np.ones(len(gram))).sum()
+        scores[code] = {
+            "hyperplane": np.linalg.solve(gram + np.diag(ridges * gram.diagonal()), np.ones(len(gram))).sum()
             ** -0.5,
             "nearest": distances[own[0]],
             "second": distances[own[1]]
@@ -61,11 +61,11 @@ def naive_local_cases(examples, query, k):
             "support": weights[own].sum() / weights[voters].sum() * max(k / members.sum(), 1),
             "size": members.sum(),
         }
-    return cases
+    return scores
 
 
 def assert_same_cases(row, expected):
-    found = {case["code"]: case for case in row if case["code"] >= 0}
+    found = {scored_class["code"]: scored_class for scored_class in row if scored_class["code"] >= 0}
     assert found.keys() == expected.keys()
     for code, fields in expected.items():
         assert {name: found[code][name] for name in fields} == pytest.approx(fields, rel=2e-3, abs=1e-5)
@@ -76,7 +76,7 @@ def test_local_cases(seed, size, width, k):
     rng = np.random.default_rng(seed)
     gallery, examples = random_gallery(rng, size, width)
     queries = rng.normal(size=(3, width)).astype("f4")
-    for query, row in zip(queries, cases_for(gallery, Ballot(LOCAL, k), queries), strict=True):
+    for query, row in zip(queries, cases_for(gallery, VoteSettings(LOCAL, k), queries), strict=True):
         assert_same_cases(row, naive_local_cases(examples, query, k))
 
 
@@ -94,7 +94,7 @@ def test_plain_votes(seed, size, vote, k):
             KERNEL: np.exp(-2 * (distances[i] / distances[voters[-1]]) ** 2),
         }
         votes[examples.codes[i]] += examples.weights[i] * say[vote]
-    row = cases_for(gallery, Ballot(vote, k), query)[0]
+    row = cases_for(gallery, VoteSettings(vote, k), query)[0]
     assert_same_cases(row, {code: {"support": share / sum(votes.values())} for code, share in votes.items()})
     assert row["code"][0] == max(votes, key=votes.get)
 
@@ -104,7 +104,9 @@ def test_holding_out_equals_a_gallery_without_the_example(seed, width):
     rng = np.random.default_rng(seed)
     gallery, examples = random_gallery(rng, 50, width)
     first = examples.take(slice(1))
-    row = holdout.hear_held_out(gallery, Probes(first, first.ids), Ballot(), 0.0, holdout.Bursts()).cases[0]
+    row = holdout.score_held_out(
+        gallery, Probes(first, first.ids), VoteSettings(), 0.0, holdout.Bursts()
+    ).scores[0]
     assert_same_cases(row, naive_local_cases(examples.take(slice(1, None)), first.vectors[0], 32))
 
 
@@ -115,11 +117,11 @@ def test_holding_out_takes_an_example_back_out_of_a_merged_point(rng):
     merged.vectors[0] = np.average(examples.vectors[:2], axis=0, weights=examples.weights[:2])
     merged.weights[0] = examples.weights[:2].sum()
     probes = Probes(first, merged.ids[:1])
-    case = holdout.hear_held_out(
-        Gallery(plain_view(24), merged), probes, Ballot(), 0.0, holdout.Bursts()
-    ).cases[0, 0]
+    scored_class = holdout.score_held_out(
+        Gallery(plain_view(24), merged), probes, VoteSettings(), 0.0, holdout.Bursts()
+    ).scores[0, 0]
     expected = naive_local_cases(rest, first.vectors[0], 32)[0]
-    assert (case["centre"], case["nearest"]) == pytest.approx(
+    assert (scored_class["centre"], scored_class["nearest"]) == pytest.approx(
         (expected["centre"], expected["nearest"]), rel=1e-4
     )
 
@@ -129,22 +131,37 @@ def test_judge(seed):
     rng = np.random.default_rng(seed)
     gallery, _ = random_gallery(rng, 60, 5, n_classes=6)
     scores = np.sort(rng.normal(size=30))
-    rule = Rule(rng.normal(size=N_TRAITS), rng.normal(size=N_SIGNS), scores, 0.01, 0.2, 7.0, threshold=0.0)
-    cases = cases_for(gallery, Ballot(), rng.normal(size=(1, 5)).astype("f4"))
-    verdict, row = judged(cases, rule).summary[0], cases[0][cases[0]["code"] >= 0]
+    rule = Rule(
+        rng.normal(size=N_CLASS_FEATURES),
+        rng.normal(size=N_NOVELTY_FEATURES),
+        scores,
+        0.01,
+        0.2,
+        7.0,
+        threshold=0.0,
+    )
+    scores = cases_for(gallery, VoteSettings(), rng.normal(size=(1, 5)).astype("f4"))
+    verdict, row = decided(scores, rule).summary[0], scores[0][scores[0]["code"] >= 0]
 
-    rebuilt, nearest, second, centre, reach = (
-        np.log(row[f] + 0.01) for f in ("rebuilt", "nearest", "second", "centre", "reach")
+    hyperplane, nearest, second, centre, reach = (
+        np.log(row[f] + 0.01) for f in ("hyperplane", "nearest", "second", "centre", "reach")
     )
     size = row["size"].astype(float)
-    handicap = 0.5 * (np.log((1 + 1 / size) / (1 + 1 / 7)) / 2 + 0.2 * np.log(7 / size))
-    fair = rebuilt - handicap
-    traits = np.c_[fair, nearest - rebuilt, second - rebuilt, centre - fair, np.log(row["support"]), handicap]
-    chances = np.exp(traits @ rule.merit_weights)
+    size_correction = 0.5 * (np.log((1 + 1 / size) / (1 + 1 / 7)) / 2 + 0.2 * np.log(7 / size))
+    fair = hyperplane - size_correction
+    class_features = np.c_[
+        fair,
+        nearest - hyperplane,
+        second - hyperplane,
+        centre - fair,
+        np.log(row["support"]),
+        size_correction,
+    ]
+    chances = np.exp(class_features @ rule.logit_weights)
     best = chances.argmax()
     rivals = -np.log(np.exp(-8 * np.r_[np.delete(fair, best), reach[0]]).sum()) / 8
-    last_signs = fair[best] - rivals, reach[0] - fair[best], max(handicap[best] - 0.05, 0)
-    novelty = np.r_[traits[best, :5], last_signs] @ rule.novelty_weights
+    last_signs = fair[best] - rivals, reach[0] - fair[best], max(size_correction[best] - 0.05, 0)
+    novelty = np.r_[class_features[best, :5], last_signs] @ rule.novelty_weights
 
     assert verdict["candidate"] == row["code"][best]
     assert (verdict["probability"], verdict["novelty"]) == pytest.approx(
@@ -163,7 +180,7 @@ def test_projection(seed, width, has_knee, levelled):
     expected = (rows - centre) / np.sqrt(1 + np.abs(rows - centre) * knee) * scale
     expected -= expected @ axes.T @ axes
     expected /= np.linalg.norm(expected, axis=1, keepdims=True) ** (0.75 * levelled)
-    points = TunedView("", np.array([centre, knee, scale]), axes, levelled).project(rows)
+    points = TunedTransform("", np.array([centre, knee, scale]), axes, levelled).project(rows)
     np.testing.assert_allclose(points, expected, rtol=1e-3, atol=1e-5)
 
 

@@ -7,7 +7,7 @@ from openknn.recognition.discovery import graph
 from openknn.recognition.discovery.clustering import cluster
 from openknn.recognition.discovery.held import Held
 from openknn.recognition.pruning.ward import MERGE, list_merges
-from openknn.recognition.view import GivenView
+from openknn.recognition.scoring.transform import GivenTransform
 
 
 def naive_ward(points, weights):
@@ -53,7 +53,7 @@ def test_ward_stays_within_bounds_and_splits_even_equal_points():
 
 def holding(points):
     held = Held(points.shape[1], points.dtype)
-    held.relink(GivenView("euclidean", points))
+    held.relink(GivenTransform("euclidean", points))
     for id, point in enumerate(points):
         held.add(point, (id, id, -1, 0, np.inf, -1), 100.0)
     return held
@@ -93,10 +93,10 @@ def test_cliques_join_only_across_a_strong_enough_bridge(bond, n_clusters):
     kinds = np.repeat([0, 1, 2, 3], [9, 6, 12, 1])
     matrix = (kinds[:, None] == kinds) - np.eye(len(kinds))
     matrix[0, 9] = matrix[9, 0] = 0.5
-    sources, targets = np.nonzero(matrix)
-    starts = np.searchsorted(sources, np.arange(len(kinds) + 1))
+    origins, targets = np.nonzero(matrix)
+    starts = np.searchsorted(origins, np.arange(len(kinds) + 1))
     labels, leaks = cluster(
-        graph.Edges(starts, targets.astype("i4"), matrix[sources, targets].astype("f4")), bond
+        graph.Edges(starts, targets.astype("i4"), matrix[origins, targets].astype("f4")), bond
     )
     assert len(set(labels)) == n_clusters
     assert len(set(zip(kinds, labels, strict=True))) == 4

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from openknn.recognition.decider import Decider
+from openknn.recognition.calibration.sample import Sample
 from openknn.recognition.discovery.held import Held
-from openknn.recognition.gallery import Gallery
-from openknn.recognition.sample import Sample
+from openknn.recognition.points.gallery import Gallery
+from openknn.recognition.scoring.scorer import Scorer
+from openknn.recognition.scoring.transform import GivenTransform
 from openknn.recognition.verdict import NONE
-from openknn.recognition.view import GivenView
 from openknn.search.index import Index
 
 _CLEARANCE_RANK = 2  # one stored point may be astray, so the third nearest counts
@@ -33,16 +33,19 @@ def class_span(gallery: Gallery, sample: Sample) -> float:
     firsts = np.flatnonzero(np.diff(examples.codes) == 0)
     if len(firsts) < _FEWEST_PAIRS:
         return math.inf
-    points = gallery.view.project(examples.vectors)
-    distances = paired_distances(points[firsts], points[firsts + 1], gallery.view.distance)
+    points = gallery.transform.project(examples.vectors)
+    distances = paired_distances(points[firsts], points[firsts + 1], gallery.transform.distance)
     return float(np.quantile(distances, _SPAN_QUANTILE)) or math.inf
 
 
-def clearances(decider: Decider, evidence: np.ndarray) -> Any:
+def clearances(scorer: Scorer, evidence: np.ndarray) -> Any:
     """How far the known classes are, as the index measures it, by one verdict's evidence or by several."""
-    view, rank = decider.gallery.view, min(_CLEARANCE_RANK, decider.ballot.k - 1, len(decider.gallery) - 1)
+    transform, rank = (
+        scorer.gallery.transform,
+        min(_CLEARANCE_RANK, scorer.voting.k - 1, len(scorer.gallery) - 1),
+    )
     distances = evidence["distance"].T[rank]
-    return view.space.measured(distances) if isinstance(view, GivenView) else distances
+    return transform.space.measured(distances) if isinstance(transform, GivenTransform) else distances
 
 
 def paired_distances(first: np.ndarray, second: np.ndarray, distance: str) -> np.ndarray:
@@ -90,13 +93,13 @@ def are_compact(
     return asked & ((width <= _WIDEST * span) | (gap <= _DENSE * span) | is_island)
 
 
-def stand_out(decider: Decider, traffic: np.ndarray, marks: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+def stand_out(scorer: Scorer, traffic: np.ndarray, marks: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """For each cluster, whether chance alone is unlikely to have made it of false rejections.
 
     That holds if it lies far past the threshold, if it is most of its nearest classes' `traffic`, or if
     so many of their points could not have come to one place where none of their examples did.
     """
-    rule, gallery, sizes = decider.rule, decider.gallery, np.maximum(np.bincount(clusters), 1)
+    rule, gallery, sizes = scorer.rule, scorer.gallery, np.maximum(np.bincount(clusters), 1)
     known = rule.known_novelties[np.isfinite(rule.known_novelties)]
     if not len(known):
         return np.ones(len(sizes), bool)
@@ -128,7 +131,7 @@ def are_apart(gallery: Gallery, traffic: np.ndarray, points: np.ndarray, cluster
     sent = gallery.column("weights")[slots] * traffic[classes] / np.maximum(gallery.masses[classes], 1e-30)
     radii = np.empty(len(points))
     for each, size in enumerate(sizes):
-        index, is_own = Index(points.shape[1], gallery.view.distance, kind="flat"), clusters == each
+        index, is_own = Index(points.shape[1], gallery.transform.distance, kind="flat"), clusters == each
         index.add_many(points[is_own], np.arange(size))
         radii[is_own] = index.nearest_many(points[is_own], _NEAR + 1)[1][:, -1]
     explained = np.bincount(clusters, sent.sum(axis=1, where=(codes >= 0) & (distances < radii[:, None])))

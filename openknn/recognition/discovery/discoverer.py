@@ -14,12 +14,12 @@ from openknn.errors import NotFoundError
 from openknn.labels import Label, as_label
 from openknn.recognition.discovery import appraisal
 from openknn.recognition.discovery.grouping import regroup
-from openknn.recognition.discovery.groups import Group, describe, judged_marks
+from openknn.recognition.discovery.groups import Group, describe, fresh_marks
 from openknn.recognition.discovery.held import CAPACITY, Held
 from openknn.recognition.discovery.valleys import wholes
 from openknn.recognition.events import GroupFound
-from openknn.recognition.gallery import INFERRED, Examples
 from openknn.recognition.model import Model
+from openknn.recognition.points.gallery import INFERRED, Examples
 from openknn.recognition.verdict import EVIDENCE, NONE, NOVEL, SUMMARY
 
 LIFETIME = 100_000  # observations for which a novel point is held
@@ -67,10 +67,12 @@ class Discoverer:
             self._remember(id, vector, candidate)
             self._traffic[candidate] += 1
             return id, NONE
-        held, gallery = self._held, model.decider.gallery
-        if held.view is not gallery.view or (held.arrivals >= counts.review_due and self._is_stale()):
+        held, gallery = self._held, model.scorer.gallery
+        if held.transform is not gallery.transform or (
+            held.arrivals >= counts.review_due and self._is_stale()
+        ):
             self._review()
-        mark = id, counts.clock, NONE, novelty, appraisal.clearances(model.decider, evidence), candidate
+        mark = id, counts.clock, NONE, novelty, appraisal.clearances(model.scorer, evidence), candidate
         position, n_loose = held.add(vector, mark, counts.span)
         if not held.arrivals % (CAPACITY // 2):
             self._halve_traffic()
@@ -85,7 +87,7 @@ class Discoverer:
         step = _AUTO_BATCH if model.options.auto_enroll else len(vectors)
         while start < len(vectors):
             batch, changes, notes = vectors[start : start + step], model.upkeep.changes, []
-            summary, evidence = model.decider.many(batch)
+            summary, evidence = model.scorer.many(batch)
             for row in zip(batch, summary.tolist(), evidence, strict=True):
                 notes.append(self.note(*row))
                 if model.upkeep.changes != changes:  # a class was founded, so the rest must be judged again
@@ -104,9 +106,9 @@ class Discoverer:
     def nearest_group(self, vector: np.ndarray) -> int:
         """The group that is nearer to a vector than any class is, or NONE. Changes nothing."""
         gallery = self._model.gallery
-        if self._held.view is not gallery.view or not len(self._held):
+        if self._held.transform is not gallery.transform or not len(self._held):
             return NONE
-        points = gallery.view.project(vector[None])
+        points = gallery.transform.project(vector[None])
         group, distance = self._held.nearest_group(points)
         return NONE if len(gallery) and gallery.index.nearest_many(points, 1)[1][0, 0] <= distance else group
 
@@ -114,8 +116,8 @@ class Discoverer:
         """Store a group's points under their ids, as self-labelled. Return their number."""
         members, label, held = self._members(group), as_label(label), self._held
         examples = Examples.taught(held.marks["id"][members], held.vectors[members], 0, 1)
-        examples.sources[:] = INFERRED
-        self._model.add_many(self._model.decider, examples, [label] * len(members), int(group))
+        examples.origins[:] = INFERRED
+        self._model.add_many(self._model.scorer, examples, [label] * len(members), int(group))
         held.delete(members)
         return len(members)
 
@@ -140,18 +142,18 @@ class Discoverer:
 
         Groups that are distinct from it stay.
         """
-        decider, held, positions = self._model.decider, self._held, self._held.positions()
+        scorer, held, positions = self._model.scorer, self._held, self._held.positions()
         ids, vectors, codes = self._recent_arrays()
-        for id in ids[(codes == code) | (decider.many(vectors)[0]["candidate"] == code)].tolist():
+        for id in ids[(codes == code) | (scorer.many(vectors)[0]["candidate"] == code)].tolist():
             del self._recent[id]
-        marks, fresh = held.marks[positions], judged_marks(decider, held, positions)[0]
+        marks, fresh = held.marks[positions], fresh_marks(scorer, held, positions)[0]
         distinct = [group.id for group in self.groups() if group.fringe_of is None]
         is_alike = (marks["candidate"] == code) | (fresh["candidate"] == code)
         held.delete(positions[is_alike & ~np.isin(marks["group"], distinct)])
         self._traffic.pop(code, None)
 
     def widen(self, width: int) -> None:
-        """Pad the kept vectors. The model has a new view, so their links will be found afresh."""
+        """Pad the kept vectors. The model has a new transform, so their links will be found afresh."""
         held, extra = self._held, width - self._held.vectors.shape[1]
         held.vectors, zeros = np.pad(held.vectors, ((0, 0), (0, extra))), bytes(extra * held.vectors.itemsize)
         self._recent.update({id: (vector + zeros, code) for id, (vector, code) in self._recent.items()})
@@ -159,16 +161,16 @@ class Discoverer:
     def state(self) -> archive.State:
         return {
             "counts": msgspec.structs.asdict(self._counts),
-            "held": self._held.state(self._model.gallery.view),
+            "held": self._held.state(self._model.gallery.transform),
             "recent": dict(zip(("ids", "vectors", "codes"), self._recent_arrays(), strict=True)),
             "traffic": sorted(self._traffic.items()),
         }
 
     @classmethod
     def from_state(cls, state: archive.State, model: Model) -> "Discoverer":
-        discoverer, gallery, recent = cls(model), model.decider.gallery, state["recent"]
+        discoverer, gallery, recent = cls(model), model.scorer.gallery, state["recent"]
         discoverer._counts = msgspec.convert(state["counts"], _Counts)
-        discoverer._held.restore(state["held"], gallery.view)
+        discoverer._held.restore(state["held"], gallery.transform)
         discoverer._traffic.update(msgspec.convert(state["traffic"], list[tuple[_Code, int]]))
         ids, codes = (archive.checked(recent[name], "i8", None).tolist() for name in ("ids", "codes"))
         vectors = as_matrix(archive.checked(recent["vectors"], gallery.dtype, None, None), gallery.width)
@@ -215,13 +217,13 @@ class Discoverer:
     def _review(self) -> None:
         """Judge the held points by the model as it is now, and let go of those that are no longer novel."""
         model, held, counts, positions = self._model, self._held, self._counts, self._held.positions()
-        held.marks[positions], status = judged_marks(model.decider, held, positions)
+        held.marks[positions], status = fresh_marks(model.scorer, held, positions)
         released = positions[status != NOVEL]
         for mark, vector in zip(held.marks[released], held.vectors[released], strict=True):
             self._remember(int(mark["id"]), vector, int(mark["candidate"]))
         held.delete(released)
-        if held.view is not model.gallery.view:
-            held.relink(model.gallery.view)
+        if held.transform is not model.gallery.transform:
+            held.relink(model.gallery.transform)
         counts.span = appraisal.class_span(model.gallery, model.upkeep.sample)
         counts.review_due = held.arrivals + max(len(positions), 16)
         counts.changes_reviewed = model.upkeep.changes
@@ -229,7 +231,7 @@ class Discoverer:
     def _regroup(self, newest: int) -> int:
         """Cluster the held points, and enrol the ripe groups if that is wanted. Return the newest's group."""
         model, held, counts = self._model, self._held, self._counts
-        found, ripe = regroup(held, model.decider, self._traffic_by_code(), counts.span, counts.next_group)
+        found, ripe = regroup(held, model.scorer, self._traffic_by_code(), counts.span, counts.next_group)
         counts.next_group += len(found)
         counts.founders_due *= _FOUNDER_GROWTH
         if held.arrivals >= counts.regroup_due:
@@ -263,7 +265,7 @@ class Discoverer:
 
     def _described(self, groups: list[int]) -> list[Group]:
         model = self._model
-        return describe(groups, self._held, model.decider, self._traffic_by_code(), model.codebook.labels)
+        return describe(groups, self._held, model.scorer, self._traffic_by_code(), model.codebook.labels)
 
     def _members(self, group: Any) -> np.ndarray:
         positions = self._held.positions()

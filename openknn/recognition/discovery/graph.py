@@ -155,6 +155,6 @@ def _fill_edges(
                     back += weights[j, r] * (targets[j, r] == np.float32(i))
                 n_returned[i] += back > 0
                 weight = _ONE_WAY * weights[i, rank] + (1 - _ONE_WAY) * min(back, weights[i, rank])
-                for source, target in (i, j), (j, i):
-                    graph.targets[starts[source + 1]], graph.weights[starts[source + 1]] = target, weight
-                    starts[source + 1] += 1
+                for origin, target in (i, j), (j, i):
+                    graph.targets[starts[origin + 1]], graph.weights[starts[origin + 1]] = target, weight
+                    starts[origin + 1] += 1

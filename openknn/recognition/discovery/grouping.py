@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from openknn.recognition.decider import Decider
 from openknn.recognition.discovery import appraisal, graph
 from openknn.recognition.discovery.clustering import cluster
 from openknn.recognition.discovery.held import Held
+from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import NONE
 
 # With no class to go by, only the graph keeps two kinds apart, so it takes more to join clusters.
@@ -29,7 +29,7 @@ class Grouping(NamedTuple):
     ripe: list[int]
 
 
-def regroup(held: Held, decider: Decider, traffic: np.ndarray, span: float, next_group: int) -> Grouping:
+def regroup(held: Held, scorer: Scorer, traffic: np.ndarray, span: float, next_group: int) -> Grouping:
     """Cluster the held points afresh, and write their groups into their marks.
 
     A cluster takes over the id of the group that it has most of. Others that qualify get new ids.
@@ -39,7 +39,7 @@ def regroup(held: Held, decider: Decider, traffic: np.ndarray, span: float, next
     clusters, leaks = cluster(edges, _bond(held.links["distance"][positions[-_RECENT:]], span))
     marks, sizes, cores = held.marks[positions], np.bincount(clusters), np.bincount(clusters, is_core)
     groups = _inherited(clusters, marks["group"], sizes)
-    stands_out = appraisal.stand_out(decider, traffic, marks, clusters)
+    stands_out = appraisal.stand_out(scorer, traffic, marks, clusters)
     qualifies = (groups == NONE) & (cores >= np.where(stands_out, _FEWEST_CORES, _FEWEST_FRINGE_CORES))
     is_compact = appraisal.are_compact(held, positions, clusters, qualifies | (groups != NONE), span)
     groups[~is_compact] = NONE

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from openknn.labels import Label
-from openknn.recognition.decider import Decider
 from openknn.recognition.discovery import appraisal
 from openknn.recognition.discovery.held import Held
+from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import KNOWN, NONE
 
 _EXEMPLARS = 5
@@ -46,18 +46,18 @@ class Group(msgspec.Struct, frozen=True):
 
 
 def describe(
-    groups: list[int], held: Held, decider: Decider, traffic: np.ndarray, labels: Sequence[Any]
+    groups: list[int], held: Held, scorer: Scorer, traffic: np.ndarray, labels: Sequence[Any]
 ) -> list[Group]:
     """Describe some groups, whose ids are in ascending order, by the model as it is now."""
     positions = held.positions()
     positions = positions[np.isin(held.marks["group"][positions], groups)]
     if not len(positions):
         return []
-    marks, status = judged_marks(decider, held, positions)
+    marks, status = fresh_marks(scorer, held, positions)
     clusters = np.searchsorted(groups, marks["group"])
-    points = decider.gallery.view.project(held.vectors[positions])
-    is_distinct = appraisal.stand_out(decider, traffic, marks, clusters)
-    is_distinct &= appraisal.are_apart(decider.gallery, traffic, points, clusters)
+    points = scorer.gallery.transform.project(held.vectors[positions])
+    is_distinct = appraisal.stand_out(scorer, traffic, marks, clusters)
+    is_distinct &= appraisal.are_apart(scorer.gallery, traffic, points, clusters)
     is_distinct &= 2 * np.bincount(clusters, status == KNOWN) < np.bincount(clusters)
     described = []
     for each, group in enumerate(groups):
@@ -72,11 +72,11 @@ def describe(
     return described
 
 
-def judged_marks(decider: Decider, held: Held, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fresh_marks(scorer: Scorer, held: Held, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The marks that some held points would get if they came now, and their statuses."""
-    marks, (summary, evidence) = held.marks[positions], decider.many(held.vectors[positions])
+    marks, (summary, evidence) = held.marks[positions], scorer.many(held.vectors[positions])
     marks["novelty"], marks["candidate"] = summary["novelty"], summary["candidate"]
-    marks["clearance"] = appraisal.clearances(decider, evidence)
+    marks["clearance"] = appraisal.clearances(scorer, evidence)
     return marks, summary["status"]
 
 

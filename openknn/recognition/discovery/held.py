@@ -9,8 +9,8 @@ from openknn import archive
 from openknn.checks import as_matrix
 from openknn.jit import direct
 from openknn.recognition.discovery.graph import LAST_SERIAL, LINK, MARK, N_LINKS, attach
+from openknn.recognition.scoring.transform import Transform
 from openknn.recognition.verdict import NONE
-from openknn.recognition.view import View
 from openknn.search.index import Index
 
 CAPACITY = 4_096  # a power of two
@@ -21,14 +21,14 @@ _FREE = NONE, NONE, 0, NONE, 0, 0, NONE
 class Held:
     """A ring of vectors, each with a `MARK` and its links. The oldest gives way to the newest.
 
-    The links are measured in `view`, and `relink` must come first when the model has another.
+    The links are measured in `transform`, and `relink` must come first when the model has another.
     """
 
     def __init__(self, width: int, dtype: np.dtype) -> None:
         self.marks, self.vectors = np.array([_FREE] * CAPACITY, MARK), np.zeros((CAPACITY, width), dtype)
         self.links = np.zeros((CAPACITY, N_LINKS), LINK)
         self.arrivals = 0
-        self.view: View | None = None
+        self.transform: Transform | None = None
         self._serials = self.marks["serial"]
         self._index = Index(1)
         self._found, self._distances = np.empty(N_LINKS, np.int64), np.empty(N_LINKS, np.float32)
@@ -58,7 +58,7 @@ class Held:
     def add(self, vector: np.ndarray, mark: tuple, span: float) -> tuple[int, int]:
         """Hold a vector, whose `mark` lacks the serial. Return its position, and `attach`'s count."""
         serial, position, index = self.arrivals, self.arrivals % CAPACITY, self._index
-        point = self.view.project_one(vector)  # type: ignore[union-attr]
+        point = self.transform.project_one(vector)  # type: ignore[union-attr]
         if self._serials[position] != NONE:
             index.remove(LAST_SERIAL - (serial - CAPACITY))
         count = index.nearest(point, self._found, self._distances, as_ids=True)
@@ -68,14 +68,14 @@ class Held:
         return position, _attach_directly()(self.marks, self.links, position, found, self._distances, span)
 
     def delete(self, positions: np.ndarray) -> None:
-        if self.view is not None:
+        if self.transform is not None:
             self._index.remove_many(LAST_SERIAL - self._serials[positions])
         self.marks[positions], self.vectors[positions] = _FREE, 0
 
-    def relink(self, view: View) -> None:
+    def relink(self, transform: Transform) -> None:
         """Find every point's links afresh."""
         positions = self.positions()
-        points, keys = self._index_in(view, positions)
+        points, keys = self._index_in(transform, positions)
         found, distances = self._index.nearest_many(points, N_LINKS + 1, as_ids=True)
         others = np.argsort(found == keys[:, None], axis=1, kind="stable")[:, :-1]
         links = np.full((len(positions), N_LINKS), np.array((NONE, np.inf), LINK))
@@ -83,7 +83,7 @@ class Held:
         links["distance"][:, : others.shape[1]] = np.take_along_axis(distances, others, axis=1)
         self.links[positions] = links
 
-    def state(self, view: View) -> archive.State:
+    def state(self, transform: Transform) -> archive.State:
         positions = self.positions()
         links = self.links[positions]
         return {
@@ -91,11 +91,11 @@ class Held:
             "marks": self.marks[positions],
             "vectors": self.vectors[positions],
             "links": {name: links[name].copy() for name in ("serial", "distance")}
-            if view is self.view
+            if transform is self.transform
             else None,
         }
 
-    def restore(self, state: archive.State, view: View) -> None:
+    def restore(self, state: archive.State, transform: Transform) -> None:
         marks, self.arrivals = archive.checked(state["marks"], MARK, None), int(state["arrivals"])
         serials, oldest = marks["serial"], max(self.arrivals - CAPACITY, 0)
         if not (
@@ -108,12 +108,14 @@ class Held:
         for name, column in (state["links"] or {}).items():
             self.links[name][positions] = archive.checked(column, LINK[name], len(marks), N_LINKS)
         if state["links"]:
-            self._index_in(view, positions)
+            self._index_in(transform, positions)
 
-    def _index_in(self, view: View, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points = view.project(self.vectors[positions]) if len(positions) else np.empty((0, 0), np.float32)
+    def _index_in(self, transform: Transform, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = (
+            transform.project(self.vectors[positions]) if len(positions) else np.empty((0, 0), np.float32)
+        )
         keys = LAST_SERIAL - self._serials[positions]
-        self.view, self._index = view, Index(view.out_width, view.distance, kind="flat")
+        self.transform, self._index = transform, Index(transform.out_width, transform.distance, kind="flat")
         self._index.add_many(points, keys)
         return points, keys
 

@@ -3,8 +3,8 @@
 import msgspec
 import numpy as np
 
-from openknn.recognition.gallery import Gallery
-from openknn.recognition.sample import Sample
+from openknn.recognition.calibration.sample import Sample
+from openknn.recognition.points.gallery import Gallery
 
 _STEPS = 4  # in a half-life
 _HALF_LIVES = 4  # after which an example goes

@@ -4,10 +4,10 @@ import msgspec
 import numpy as np
 
 from openknn import archive
-from openknn.recognition.decider import Decider
 from openknn.recognition.drift.watch import Readings, Watch
 from openknn.recognition.events import Drift, Subscribers
-from openknn.recognition.gallery import Gallery
+from openknn.recognition.points.gallery import Gallery
+from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import KNOWN, NONE, OOD
 
 _STRIKES = 3
@@ -41,11 +41,11 @@ class Drifter:
         if false_reject is not None and (rates := self._rejections.note(status != KNOWN, false_reject)):
             self._events.post(Drift("rejections", *rates))
 
-    def contradicted(self, decider: Decider, id: int, vector: np.ndarray, code: int) -> list[int]:
+    def contradicted(self, scorer: Scorer, id: int, vector: np.ndarray, code: int) -> list[int]:
         """Test an example before it is stored. Return the ids of the points that it displaces."""
-        summary, evidence = decider.one(vector)
+        summary, evidence = scorer.one(vector)
         verdict, strikes, memory = summary[0], self._strikes, self._memory
-        if code >= len(decider.gallery.sizes) or not decider.gallery.sizes[code]:
+        if code >= len(scorer.gallery.sizes) or not scorer.gallery.sizes[code]:
             return []  # a new class is no error, and one example of it proves none
         if rates := self._errors.note(bool(verdict["candidate"] != code)):
             memory.onset = id
@@ -68,7 +68,7 @@ class Drifter:
                 strikes[neighbour] = strikes.get(neighbour, 0) + 1
                 if neighbour < suspect_before or strikes[neighbour] >= _STRIKES:
                     displaced.append(neighbour)
-        self._tidy(decider.gallery)
+        self._tidy(scorer.gallery)
         return displaced
 
     def state(self) -> archive.State:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from openknn.recognition.gallery import Gallery
+from openknn.recognition.calibration.sample import Sample
+from openknn.recognition.calibration.upkeep import Upkeep
+from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.pruning.merging import cuts_down_to
-from openknn.recognition.sample import Sample
-from openknn.recognition.upkeep import Upkeep
 
 _SLACK = 1 / 8  # of the cap is freed at once, which makes the cost for each point constant
 _BLOCK = 64

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from openknn.recognition.gallery import Gallery
+from openknn.recognition.points.gallery import Gallery
 from openknn.search.index import Index
 
 _EDITORS = 3
@@ -11,7 +11,7 @@ _EDITORS = 3
 def condense(gallery: Gallery) -> np.ndarray:
     """Hart's rule: keep only the points that those kept so far would misname, until there is none."""
     points, codes, slots = gallery.rows("points"), gallery.column("codes").tolist(), _examples(gallery)
-    kept, waiting = Index(gallery.view.out_width, gallery.view.distance), slots.tolist()
+    kept, waiting = Index(gallery.transform.out_width, gallery.transform.distance), slots.tolist()
     nearest, distance = np.empty(1, np.int64), np.empty(1, np.float32)
     while True:
         named_rightly = []

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from openknn.recognition.gallery import INFERRED, MERGED, Examples, Gallery
+from openknn.recognition.calibration.sample import Sample
+from openknn.recognition.points.gallery import INFERRED, MERGED, Examples, Gallery
 from openknn.recognition.pruning.ward import MERGE, average, list_merges
-from openknn.recognition.sample import Sample
 from openknn.recognition.verdict import NONE
 
 _HEAVIEST = 1e30
@@ -29,7 +29,7 @@ class Cut(NamedTuple):
         return cls(hosts, slots, gallery.examples(slots[:0]))
 
     def apply(self, gallery: Gallery, sample: Sample) -> None:
-        points = gallery.view.project(self.prototypes.vectors) if len(self.prototypes.ids) else None
+        points = gallery.transform.project(self.prototypes.vectors) if len(self.prototypes.ids) else None
         sample.rehost(gallery, self.hosts)
         gallery.remove_many(gallery.column("ids")[self.gone])
         if points is not None:
@@ -43,7 +43,7 @@ def plan(gallery: Gallery, weights: np.ndarray, budget: int, block: int, share: 
     `share` are those of `list_merges`.
     """
     codes = gallery.column("codes")
-    kinds = 2 * codes + (gallery.column("sources") == INFERRED)
+    kinds = 2 * codes + (gallery.column("origins") == INFERRED)
     rows = np.argsort(kinds, kind="stable")[np.count_nonzero(codes < 0) :]
     bounds = np.flatnonzero(np.diff(kinds[rows], prepend=NONE, append=NONE))
     merges = np.empty(len(rows), MERGE)
@@ -65,14 +65,14 @@ def merging(gallery: Gallery, merges: np.ndarray) -> Cut:
     _, newest, into = np.unique(roots[slots], return_index=True, return_inverse=True)
     prototypes, weights = gallery.examples(slots[newest]), gallery.column("weights")[slots]
     masses, means = np.bincount(into, weights), np.zeros(prototypes.vectors.shape)
-    is_binary = gallery.view.distance in ("hamming", "jaccard")
+    is_binary = gallery.transform.distance in ("hamming", "jaccard")
     average(*gallery.vectors_in(slots), weights / masses[into], into, is_binary, means)
     if is_binary:  # a feature is present if most of the parts have it
         means = means.round()
     has_direction = means.any(axis=1, keepdims=True)  # the cosine metric would refuse a zero
-    np.copyto(prototypes.vectors, means, where=has_direction if gallery.view.name == "cosine" else True)
+    np.copyto(prototypes.vectors, means, where=has_direction if gallery.transform.name == "cosine" else True)
     prototypes.weights[:] = np.minimum(masses, _HEAVIEST)
-    prototypes.sources[prototypes.sources != INFERRED] = MERGED
+    prototypes.origins[prototypes.origins != INFERRED] = MERGED
     hosts[slots] = prototypes.ids[into]
     return Cut(hosts, slots, prototypes)
 
@@ -89,7 +89,7 @@ def cuts_down_to(gallery: Gallery, sample: Sample, budget: int, block: int) -> I
             yield merging(gallery, merges[: min(excess, len(gallery) * 7 // 8)])
         else:  # classes are down to a taught and a self-labelled point, and the first says more
             codes = gallery.column("codes")
-            is_spare = (gallery.column("sources") == INFERRED) & (gallery.sizes[codes.clip(0)] > 1)
+            is_spare = (gallery.column("origins") == INFERRED) & (gallery.sizes[codes.clip(0)] > 1)
             yield Cut.dropping(gallery, np.flatnonzero(is_spare)[:excess])
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from openknn.errors import InputError
 from openknn.labels import Label
-from openknn.recognition import holdout
-from openknn.recognition.calibration import judged, try_examples
-from openknn.recognition.decider import Decider
+from openknn.recognition.calibration import holdout
+from openknn.recognition.calibration.fitting import decided, score_sample
+from openknn.recognition.calibration.sample import Probes
+from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.recognition.model import Model
 from openknn.recognition.pruning import classic
 from openknn.recognition.pruning.merging import Cut, cuts_down_to, merging, plan
-from openknn.recognition.sample import Probes
-from openknn.recognition.upkeep import Upkeep
+from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import KNOWN, NONE
 
 _DROPPING_RULES = {"hart": classic.condense, "wilson": classic.edit}
@@ -82,27 +82,27 @@ class Pruning(msgspec.Struct, frozen=True):
 class _Outcome(NamedTuple):
     """A model, and the class as which it knows each probe (or NONE): held out, then with its class hidden."""
 
-    decider: Decider
+    scorer: Scorer
     upkeep: Upkeep
     answers: np.ndarray
     scores: Scores
 
     @classmethod
-    def measured(cls, decider: Decider, upkeep: Upkeep, probes: Probes) -> "_Outcome":
-        gallery, rule, count = decider.gallery, decider.rule, len(probes.hosts)
+    def measured(cls, scorer: Scorer, upkeep: Upkeep, probes: Probes) -> "_Outcome":
+        gallery, rule, count = scorer.gallery, scorer.rule, len(probes.hosts)
         if not count:
-            return cls(decider, upkeep, np.empty((2, 0), int), Scores(int(gallery.sizes.sum())))
+            return cls(scorer, upkeep, np.empty((2, 0), int), Scores(int(gallery.sizes.sum())))
         bursts = holdout.find_bursts(gallery, probes)
-        trial = try_examples(gallery, probes, count, decider.ballot, rule.slope, bursts)
-        heard = np.stack([judged(cases, rule).summary for cases in (trial.known, trial.hidden)])
-        answers = np.where(heard["status"] == KNOWN, heard["candidate"], NONE)
+        held_out = score_sample(gallery, probes, count, scorer.voting, rule.slope, bursts)
+        summaries = np.stack([decided(scores, rule).summary for scores in (held_out.known, held_out.hidden)])
+        answers = np.where(summaries["status"] == KNOWN, summaries["candidate"], NONE)
         scores = Scores(
             int(gallery.sizes.sum()),
-            float(np.mean(heard["candidate"][0] == trial.codes)),
+            float(np.mean(summaries["candidate"][0] == held_out.codes)),
             float(np.mean(answers[0] == NONE)),
             float(np.mean(answers[1] != NONE)) if gallery.n_classes > 1 else None,
         )
-        return cls(decider, upkeep, answers, scores)
+        return cls(scorer, upkeep, answers, scores)
 
     def is_like(self, other: "_Outcome") -> bool:
         """Whether their verdicts agree, both on known points and on an even mix with strangers."""
@@ -115,8 +115,8 @@ class _Draft:
     """A copy of a model that is being cut, with the probes that will judge it."""
 
     def __init__(self, model: Model, probes: Probes, budget: int) -> None:
-        self._original, self._probes = model.decider, probes
-        self.gallery = model.gallery.under(model.gallery.view)
+        self._original, self._probes = model.scorer, probes
+        self.gallery = model.gallery.under(model.gallery.transform)
         self.upkeep = model.upkeep.with_options(model.options)
         self.upkeep.set_sample_aside(self.gallery, budget)
 
@@ -126,10 +126,10 @@ class _Draft:
         return self
 
     def finished(self, recalibrated: bool = True) -> _Outcome:
-        decider = Decider(self.gallery, self._original.ballot, self._original.rule)
+        scorer = Scorer(self.gallery, self._original.voting, self._original.rule)
         if recalibrated:
-            decider = self.upkeep.calibrate(decider)
-        return _Outcome.measured(decider, self.upkeep, self._probes)
+            scorer = self.upkeep.calibrate(scorer)
+        return _Outcome.measured(scorer, self.upkeep, self._probes)
 
 
 def prune(model: Model, keep: Any, rule: Any) -> Pruning:
@@ -138,7 +138,7 @@ def prune(model: Model, keep: Any, rule: Any) -> Pruning:
         return Pruning(rule, Scores(0), Scores(0), 0.0, 0, [], [])
     gallery = model.gallery
     probes = model.upkeep.sample.draw(gallery, _PROBES)
-    after = before = _Outcome.measured(model.decider, model.upkeep, probes)
+    after = before = _Outcome.measured(model.scorer, model.upkeep, probes)
     if rule in _DROPPING_RULES:
         cut = Cut.dropping(gallery, _DROPPING_RULES[rule](gallery))
         after = _Draft(model, probes, model.size).cut(cut).finished()
@@ -149,7 +149,7 @@ def prune(model: Model, keep: Any, rule: Any) -> Pruning:
         for cut in cuts_down_to(draft.gallery, draft.upkeep.sample, budget, _BLOCK):
             draft.cut(cut)
         after = draft.finished()
-    model.decider, model.upkeep = after.decider, after.upkeep
+    model.scorer, model.upkeep = after.scorer, after.upkeep
     return _report(rule, before, after, model.codebook.labels)
 
 
@@ -173,8 +173,8 @@ def _smallest_alike(model: Model, probes: Probes, original: _Outcome) -> _Outcom
 
 
 def _report(rule: str, before: _Outcome, after: _Outcome, labels: Sequence[Any]) -> Pruning:
-    gallery, differs = before.decider.gallery, before.answers[0] != after.answers[0]
-    is_gone = after.decider.gallery.index.slots_of(gallery.column("ids")) < 0
+    gallery, differs = before.scorer.gallery, before.answers[0] != after.answers[0]
+    is_gone = after.scorer.gallery.index.slots_of(gallery.column("ids")) < 0
     losses = Counter(gallery.column("codes")[is_gone].tolist()).most_common()
     return Pruning(
         rule,

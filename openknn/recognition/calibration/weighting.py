@@ -1,52 +1,71 @@
-"""Learn the weights of a class's traits and of a verdict's signs, leaving the usual ones only on evidence."""
+"""Learn the weights of the class and novelty features, leaving the usual ones only on evidence."""
 
 import numpy as np
 
-from openknn.recognition.judge import CENTRE, N_SIGNS, N_TRAITS, NEAREST, REBUILT, SECOND, SMALLNESS
+from openknn.recognition.scoring.rule import (
+    CENTRE,
+    HYPERPLANE,
+    N_CLASS_FEATURES,
+    N_NOVELTY_FEATURES,
+    NEAREST,
+    SECOND,
+    SMALLNESS,
+)
 
-# In the order of the traits and signs in `judge`.
-USUAL_MERIT = np.array([-1.0, 0, 0, 0, 0.02, 0])
+# In the order of the class and novelty features in `apply_rule`.
+USUAL_LOGIT = np.array([-1.0, 0, 0, 0, 0.02, 0])
 SUPPORT_ALONE = np.array([0.0, 0, 0, 0, 1, 0])  # makes each probability a share of the votes
 USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0, 0.4, 0, 0])
 USUAL_SHARPNESS = 12.0
 
-_MERIT_FREEDOM = np.array([0.0, 0.25, 0.3, 0.15, 0.1, 0.3])
-# What the merit weights put on each of the four distances, given that three traits are ratios to the first.
+_LOGIT_FREEDOM = np.array([0.0, 0.25, 0.3, 0.15, 0.1, 0.3])
+# What the logit weights put on each of the four distances, given that three features are ratios to the first.
 # None may be positive, or a copy of an example could be taken for another class.
-_ON_DISTANCES = np.vstack([[1.0, -1, -1, -1, 0, 0], np.eye(N_TRAITS)[[NEAREST, SECOND, CENTRE]]])
+_ON_DISTANCES = np.vstack([[1.0, -1, -1, -1, 0, 0], np.eye(N_CLASS_FEATURES)[[NEAREST, SECOND, CENTRE]]])
 _CLEAN = 0.02  # so few labels that their neighbours contradict may all be hard cases
 _PAIRS = 2_000
 _STEPS = 20
 
 
-class Contest:
+class ClassChoice:
     """Held-out examples, each with the classes that compete for it.
 
-    `traits` is as `judge` leaves it. The masks mark the cases that exist, and that of the example's label.
+    `class_features` is as `apply_rule` leaves it. The masks mark the candidates that exist, and the one that
+    is the example's label.
     """
 
-    def __init__(self, traits: np.ndarray, present: np.ndarray, is_true: np.ndarray) -> None:
-        self._traits, self._present, self._is_true = traits[:, :, :N_TRAITS], present, is_true
+    def __init__(self, class_features: np.ndarray, present: np.ndarray, is_true: np.ndarray) -> None:
+        self._class_features, self._present, self._is_true = (
+            class_features[:, :, :N_CLASS_FEATURES],
+            present,
+            is_true,
+        )
         self._unlisted = ~is_true.any(axis=1)
-        contradicted = self._unlisted & (traits[:, :, N_TRAITS].max(axis=1) > 0.9)
+        contradicted = self._unlisted & (class_features[:, :, N_CLASS_FEATURES].max(axis=1) > 0.9)
         self.mislabelled = contradicted & (contradicted.mean() > _CLEAN)
 
-    def merit_weights(self, usual: np.ndarray, n_classes: int) -> np.ndarray:
-        """Weights under which a softmax of the merits gives each class its due probability."""
+    def logit_weights(self, usual: np.ndarray, n_classes: int) -> np.ndarray:
+        """Weights under which a softmax of the logits gives each class its due probability."""
         contested = ~self._unlisted & (self._present.sum(axis=1) > 1)
         if not contested.any():
             return usual
-        traits, freedom = self._traits[contested], np.abs(usual).max() * (_MERIT_FREEDOM + 1e-3)
+        class_features, freedom = (
+            self._class_features[contested],
+            np.abs(usual).max() * (_LOGIT_FREEDOM + 1e-3),
+        )
         precision = np.linalg.inv(np.outer(usual, usual) / 4 + np.diag(freedom**2))
-        leads, fluke = traits[self._is_true[contested]][:, None] - traits, self.mislabelled.mean() / n_classes
+        leads, fluke = (
+            class_features[self._is_true[contested]][:, None] - class_features,
+            self.mislabelled.mean() / n_classes,
+        )
         weights = _most_likely(leads, self._present[contested], usual, precision, _ON_DISTANCES, fluke)
         return weights * self._damping(weights) if self._unlisted.mean() > 0.01 else weights
 
     def _damping(self, weights: np.ndarray) -> float:
         """The factor that brings confidence down to accuracy, counting labels that were not even listed."""
-        merits = np.where(self._present, self._traits @ weights, -np.inf)[~self.mislabelled]
-        accuracy = self._is_true[~self.mislabelled][np.arange(len(merits)), merits.argmax(axis=1)].mean()
-        behind, factors = (merits - merits.max(axis=1, keepdims=True)).T, (0.1, 0.3, 0.5, 0.75, 1.0)
+        logits = np.where(self._present, self._class_features @ weights, -np.inf)[~self.mislabelled]
+        accuracy = self._is_true[~self.mislabelled][np.arange(len(logits)), logits.argmax(axis=1)].mean()
+        behind, factors = (logits - logits.max(axis=1, keepdims=True)).T, (0.1, 0.3, 0.5, 0.75, 1.0)
         confidences = [np.mean(1 / np.exp(factor * behind).sum(axis=0)) for factor in factors]
         return float(np.interp(accuracy, confidences, factors))
 
@@ -66,9 +85,9 @@ def novelty_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np
     leads[:, :, SMALLNESS] = 0  # the few small classes of a sample cannot speak for the next one
     covariance = np.outer(usual, usual) * 4 + np.diag(1 / (_PAIRS * caution * spreads**2))
     weights = _most_likely(
-        leads, np.ones((_PAIRS, 2), bool), usual, np.linalg.inv(covariance), np.empty((0, N_SIGNS))
+        leads, np.ones((_PAIRS, 2), bool), usual, np.linalg.inv(covariance), np.empty((0, N_NOVELTY_FEATURES))
     )
-    if weights[REBUILT] <= 0:  # whatever the hidden classes say, farther must be stranger
+    if weights[HYPERPLANE] <= 0:  # whatever the hidden classes say, farther must be stranger
         return USUAL_NOVELTY
     return weights * usual_spread / ((both @ weights).std() + 1e-3)
 

@@ -1,4 +1,4 @@
-"""Views: how a user's vectors become the points between which neighbours are sought."""
+"""Transforms: how a user's vectors become the points between which neighbours are sought."""
 
 import functools
 from collections.abc import Callable
@@ -15,8 +15,8 @@ from openknn.search.space import Space
 _FLOAT = np.dtype(np.float32)
 
 
-class TunedView(NamedTuple):
-    """A view chosen from the data. Each step can be undone, so no view hides that a point is strange.
+class TunedTransform(NamedTuple):
+    """A transform chosen from the data. Each step can be undone, so none hides that a point is strange.
 
     A vector is centred, its tails are drawn in beyond a knee, and its features are scaled. It is then
     shrunk along a few axes, and last, if `levelled`, divided by its length to the power of 3/4: nearly
@@ -53,16 +53,16 @@ class TunedView(NamedTuple):
         return self._asdict()
 
     @classmethod
-    def from_state(cls, state: archive.State, width: int) -> "TunedView":
+    def from_state(cls, state: archive.State, width: int) -> "TunedTransform":
         features = archive.checked(state["features"], "f8", 3, width)
         axes = archive.checked(state["axes"], "f4", None, width)
         if not (np.isfinite(features).all() and (features[1] >= 0).all() and (np.abs(axes) <= 1).all()):
-            raise ValueError("its view is out of range")
+            raise ValueError("its transform is out of range")
         return cls(str(state["name"]), features, axes, bool(state["levelled"]))
 
 
-class GivenView:
-    """The view that the user's `metric` defines. `rows` are typical vectors, which settle its origin."""
+class GivenTransform:
+    """The transform that the user's `metric` defines. `rows` are typical vectors, which settle its origin."""
 
     def __init__(self, metric: Any, rows: np.ndarray) -> None:
         self.name = metric if isinstance(metric, str) else type(metric).__name__
@@ -90,15 +90,15 @@ class GivenView:
         return self._embedding.state()
 
     @classmethod
-    def from_state(cls, state: archive.State, width: int, metric: Any) -> "GivenView":
-        view = cls(metric, np.ones((1, width)))
-        expected, view._embedding = view._embedding, Embedding.from_state(state)
-        if (view._embedding.width, view.out_width) != (expected.width, expected.out_width):
-            raise ValueError("its view does not fit its metric")
-        return view
+    def from_state(cls, state: archive.State, width: int, metric: Any) -> "GivenTransform":
+        transform = cls(metric, np.ones((1, width)))
+        expected, transform._embedding = transform._embedding, Embedding.from_state(state)
+        if (transform._embedding.width, transform.out_width) != (expected.width, expected.out_width):
+            raise ValueError("its transform does not fit its metric")
+        return transform
 
 
-View = TunedView | GivenView
+Transform = TunedTransform | GivenTransform
 
 
 @functools.cache

@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 
 from openknn.labels import Label
-from openknn.recognition import holdout
-from openknn.recognition.decider import Decider, hear, rule_on
-from openknn.recognition.gallery import TAUGHT, Examples
-from openknn.recognition.judge import N_TRAITS
-from openknn.recognition.sample import Probes
+from openknn.recognition.calibration import holdout
+from openknn.recognition.calibration.sample import Probes
+from openknn.recognition.points.gallery import TAUGHT, Examples
+from openknn.recognition.scoring.rule import N_CLASS_FEATURES
+from openknn.recognition.scoring.scorer import Scorer, decide, score
 from openknn.recognition.verdict import KNOWN, NONE
 
 _ODD_DISTANCE = 1.4  # from the middle of its class, in units of the usual distance
@@ -57,45 +57,45 @@ class Suspect(msgspec.Struct, frozen=True):
     probability: float
 
 
-def lookalikes(decider: Decider, vectors: np.ndarray, code: int, labels: Sequence[Any]) -> list[Lookalike]:
+def lookalikes(scorer: Scorer, vectors: np.ndarray, code: int, labels: Sequence[Any]) -> list[Lookalike]:
     """The other classes as which these vectors, not yet stored, are known."""
-    gallery, ballot, rule = decider.gallery, decider.ballot, decider.rule
+    gallery, voting, rule = scorer.gallery, scorer.voting, scorer.rule
     if not len(gallery):
         return []
     codes = np.full(len(vectors), code, np.int32)
-    others = holdout.without_their_class(gallery, gallery.view.project(vectors), codes, ballot.depth)
-    summary = rule_on(hear(gallery, ballot, rule.slope, *others), rule).summary
+    others = holdout.without_their_class(gallery, gallery.transform.project(vectors), codes, voting.depth)
+    summary = decide(score(gallery, voting, rule.slope, *others), rule).summary
     taken_for = Counter(summary["candidate"][summary["status"] == KNOWN].tolist())
     return [Lookalike(labels[other], count / len(vectors)) for other, count in taken_for.most_common()]
 
 
-def odd_rows(decider: Decider, examples: Examples) -> list[int]:
+def odd_rows(scorer: Scorer, examples: Examples) -> list[int]:
     """Of these stored examples of one class, those that lie far out and that the rest would not let in."""
-    gallery, code = decider.gallery, examples.codes[0]
+    gallery, code = scorer.gallery, examples.codes[0]
     peers = gallery.rows("points", gallery.slots_of_class(code)[-_MOST_PEERS:])
     if len(peers) < 3:
         return []
     middle = np.median(peers, axis=0)
     usual = np.median(np.linalg.norm(peers - middle, axis=1))
-    distances = np.linalg.norm(gallery.view.project(examples.vectors) - middle, axis=1)
+    distances = np.linalg.norm(gallery.transform.project(examples.vectors) - middle, axis=1)
     far = np.flatnonzero(distances > _ODD_DISTANCE * usual)
     if not len(far):
         return []
     # The rule may have been measured with the odd example among few others, so a great distance is enough.
-    summary = held_out(decider, examples.take(far))[0]
+    summary = held_out(scorer, examples.take(far))[0]
     is_let_in = (summary["status"] == KNOWN) & (summary["candidate"] == code)
     return far[~is_let_in | (distances[far] > _ODD_DISTANCE**4 * usual)].tolist()
 
 
-def suspects(decider: Decider, labels: Sequence[Any]) -> list[Suspect]:
-    gallery, found = decider.gallery, []
+def suspects(scorer: Scorer, labels: Sequence[Any]) -> list[Suspect]:
+    gallery, found = scorer.gallery, []
     codes = gallery.column("codes")
     slots = np.flatnonzero(
-        (gallery.column("sources") == TAUGHT) & (codes >= 0) & (gallery.sizes[codes.clip(0)] > 1)
+        (gallery.column("origins") == TAUGHT) & (codes >= 0) & (gallery.sizes[codes.clip(0)] > 1)
     )
     for start in range(0, len(slots), _BATCH):
         examples = gallery.examples(slots[start : start + _BATCH])
-        summary, own_chances = held_out(decider, examples)
+        summary, own_chances = held_out(scorer, examples)
         is_other = (summary["candidate"] != examples.codes) & (summary["candidate"] != NONE)
         for row in np.flatnonzero(is_other & (own_chances < _SUSPICIOUS) & (summary["probability"] > 0.5)):
             label, likely = labels[examples.codes[row]], labels[summary["candidate"][row]]
@@ -103,10 +103,10 @@ def suspects(decider: Decider, labels: Sequence[Any]) -> list[Suspect]:
     return sorted(found, key=lambda suspect: (-suspect.probability, suspect.id))
 
 
-def held_out(decider: Decider, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+def held_out(scorer: Scorer, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     """The summary for each example as if it were new, and the probability of its own class."""
-    probes, rule = Probes(examples, examples.ids), decider.rule
-    hearing = holdout.hear_held_out(decider.gallery, probes, decider.ballot, rule.slope, holdout.Bursts())
-    ruling = rule_on(hearing, rule)
-    is_own = hearing.cases["code"] == examples.codes[:, None]
-    return ruling.summary, (ruling.traits[:, :, N_TRAITS] * is_own).sum(axis=1)
+    probes, rule = Probes(examples, examples.ids), scorer.rule
+    scored = holdout.score_held_out(scorer.gallery, probes, scorer.voting, rule.slope, holdout.Bursts())
+    decisions = decide(scored, rule)
+    is_own = scored.scores["code"] == examples.codes[:, None]
+    return decisions.summary, (decisions.class_features[:, :, N_CLASS_FEATURES] * is_own).sum(axis=1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from openknn import archive
-from openknn.recognition.gallery import INFERRED, LIGHTEST, TAUGHT, Examples, Gallery
+from openknn.recognition.points.gallery import INFERRED, LIGHTEST, TAUGHT, Examples, Gallery
 
 _GOLDEN = (5**0.5 - 1) / 2
 _FEWEST_TAUGHT = 10
@@ -61,7 +61,7 @@ class Sample:
         probes = self.draw_taught(gallery, count, classes)
         if len(probes.hosts) >= _FEWEST_TAUGHT:
             return probes
-        return probes.joined(self._stored(gallery, gallery.column("sources") == INFERRED, count, classes))
+        return probes.joined(self._stored(gallery, gallery.column("origins") == INFERRED, count, classes))
 
     def draw_taught(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
         probes, reserve = self._stored(gallery, self.fresh(gallery), count, classes), self.reserve
@@ -72,7 +72,7 @@ class Sample:
 
     def fresh(self, gallery: Gallery) -> np.ndarray:
         """Mark the slots of the taught examples that have come since the reserve was set aside."""
-        is_fresh = (gallery.column("codes") >= 0) & (gallery.column("sources") == TAUGHT)
+        is_fresh = (gallery.column("codes") >= 0) & (gallery.column("origins") == TAUGHT)
         if len(self._stood_for):
             slots = gallery.index.slots_of(self._stood_for)
             is_fresh[slots[slots >= 0]] = False
@@ -81,7 +81,7 @@ class Sample:
     def set_aside(self, gallery: Gallery, count: int) -> None:
         """Make the reserve, before the gallery is pruned."""
         self.reserve = self.draw_taught(gallery, count)
-        self._stood_for = gallery.column("ids")[gallery.column("sources") == TAUGHT]
+        self._stood_for = gallery.column("ids")[gallery.column("origins") == TAUGHT]
 
     def rehost(self, gallery: Gallery, hosts: np.ndarray) -> None:
         """Note, before it happens, that the point in each slot will pass to the id in `hosts`, or to NONE."""
@@ -91,7 +91,7 @@ class Sample:
     def unmerged(self, gallery: Gallery) -> np.ndarray:
         """The slots of the reserve's examples that are still stored as they came."""
         slots = gallery.index.slots_of(() if self.reserve is None else self.reserve.examples.ids)
-        return slots[(slots >= 0) & (gallery.column("sources")[slots] == TAUGHT)]
+        return slots[(slots >= 0) & (gallery.column("origins")[slots] == TAUGHT)]
 
     def discard(self, field: str, values: Any) -> None:
         """Delete the reserve's examples that have one of these "hosts" or "codes"."""

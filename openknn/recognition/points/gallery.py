@@ -10,7 +10,7 @@ from openknn import archive
 from openknn.checks import as_matrix
 from openknn.errors import NotFoundError
 from openknn.jit import direct, helper, kernel
-from openknn.recognition.view import View
+from openknn.recognition.scoring.transform import Transform
 from openknn.search.index import Index
 
 # Where a point came from: a user's example, the model's own labelling, or several points merged.
@@ -31,7 +31,7 @@ class Examples(NamedTuple):
     vectors: np.ndarray
     codes: np.ndarray
     weights: np.ndarray
-    sources: np.ndarray
+    origins: np.ndarray
 
     def take(self, rows: Any) -> "Examples":
         return Examples(*(column[rows] for column in self))
@@ -53,17 +53,17 @@ class Examples(NamedTuple):
         vectors = archive.checked(
             state["vectors"], "f4" if state["vectors"].itemsize == 4 else "f8", len(ids), None
         )
-        codes, weights, sources = (
+        codes, weights, origins = (
             archive.checked(state[name], dtype, len(ids)) for name, dtype in _COLUMNS.items()
         )
         as_matrix(vectors, None)
         named = np.maximum(codes, denial(codes))
         if not ((ids >= 0) & (named >= 0) & (named < n_codes) & (weights > 0) & (weights < np.inf)).all():
             raise ValueError("an id, a class or a weight is out of range")
-        return cls(ids, vectors, codes, weights, sources)
+        return cls(ids, vectors, codes, weights, origins)
 
 
-_COLUMNS = {"codes": np.int32, "weights": np.float32, "sources": np.uint8}
+_COLUMNS = {"codes": np.int32, "weights": np.float32, "origins": np.uint8}
 
 
 class Arrays(NamedTuple):
@@ -87,7 +87,7 @@ class Arrays(NamedTuple):
 class Gallery:
     """Examples and denials under their ids, in the slots from 0 to `len(gallery)`.
 
-    The vectors are kept beside the points, so that another view can be taken without loss.
+    The vectors are kept beside the points, so that another transform can be taken without loss.
     Slots change at any removal. A subclass may hold points and vectors elsewhere, so read them by `rows`,
     `excerpt` or `vectors_in`, unless the gallery `is_local`.
     """
@@ -96,16 +96,24 @@ class Gallery:
     batch_neighbours = 2**17  # handled at a time, which bounds the working memory
 
     def __init__(
-        self, view: View, examples: Examples, recall: float = 1.0, layout: archive.State | None = None
+        self,
+        transform: Transform,
+        examples: Examples,
+        recall: float = 1.0,
+        layout: archive.State | None = None,
     ) -> None:
-        self.view, self.recall = view, recall
+        self.transform, self.recall = transform, recall
         self.width, self.dtype = examples.vectors.shape[1], examples.vectors.dtype
         columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in _COLUMNS.items()}
         columns["vectors"] = (self.dtype, (self.width,))
         self.index: Index = self._new_index(1 - (1 - recall) / _STRICTER, columns)
-        self.sums, self.masses, self.sizes = np.zeros((0, view.out_width)), np.zeros(0), np.zeros(0, np.int64)
+        self.sums, self.masses, self.sizes = (
+            np.zeros((0, transform.out_width)),
+            np.zeros(0),
+            np.zeros(0, np.int64),
+        )
         self._arrays: Arrays | None = None
-        self.add_many(examples, view.project(examples.vectors), layout)
+        self.add_many(examples, transform.project(examples.vectors), layout)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -129,9 +137,9 @@ class Gallery:
         """As `excerpt`, for the vectors."""
         return self.index.columns["vectors"], slots
 
-    def under(self, view: View) -> "Gallery":
-        """The same examples, in the same slots, seen through another view."""
-        return Gallery(view, self.examples(slice(None)), self.recall)
+    def under(self, transform: Transform) -> "Gallery":
+        """The same examples, in the same slots, seen through another transform."""
+        return Gallery(transform, self.examples(slice(None)), self.recall)
 
     def slots_of_class(self, code: int) -> np.ndarray:
         return np.flatnonzero(self.column("codes") == code)
@@ -156,9 +164,9 @@ class Gallery:
         return self._arrays
 
     def add(
-        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, source: int = TAUGHT
+        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, origin: int = TAUGHT
     ) -> None:
-        """Store a vector and its point, which is `view.project` of it."""
+        """Store a vector and its point, which is `transform.project` of it."""
         if code >= len(self.sizes):
             self._make_room(code)
         index = self.index
@@ -166,8 +174,8 @@ class Gallery:
             self._arrays = None  # the index is about to move its arrays
         slot = index.add(point, id)
         index.columns["vectors"][slot] = vector
-        if source != TAUGHT:
-            index.columns["sources"][slot] = source
+        if origin != TAUGHT:
+            index.columns["origins"][slot] = origin
         _assign_directly()(self.arrays, slot, code, weight)
 
     def add_many(self, examples: Examples, points: np.ndarray, layout: archive.State | None = None) -> None:
@@ -193,7 +201,7 @@ class Gallery:
 
     def confirm(self, slot: int) -> None:
         """Note that the user has given a point its label."""
-        self.column("sources")[slot] = TAUGHT
+        self.column("origins")[slot] = TAUGHT
 
     def recode(self, slots: np.ndarray, code: int) -> None:
         """Move points to another class."""
@@ -215,20 +223,22 @@ class Gallery:
         }
 
     @staticmethod
-    def from_state(state: archive.State, view: View, n_codes: int, recall: float, store: Any) -> "Gallery":
+    def from_state(
+        state: archive.State, transform: Transform, n_codes: int, recall: float, store: Any
+    ) -> "Gallery":
         gallery = new_gallery(
-            view, Examples.from_state(state["examples"], n_codes), recall, store, state["layout"]
+            transform, Examples.from_state(state["examples"], n_codes), recall, store, state["layout"]
         )
         rows, codes = len(state["masses"]), gallery.column("codes")
         if np.maximum(codes, denial(codes)).max(initial=0) >= rows:
             raise ValueError("a class has no totals")
-        gallery.sums = archive.checked(state["sums"], "f8", rows, view.out_width).copy()
+        gallery.sums = archive.checked(state["sums"], "f8", rows, transform.out_width).copy()
         gallery.masses = archive.checked(state["masses"], "f8", rows).copy()
         gallery.sizes, gallery._arrays = _padded(gallery.sizes[:rows], rows), None
         return gallery
 
     def _new_index(self, recall: float, columns: dict[str, Any]) -> Any:
-        return Index(self.view.out_width, self.view.distance, recall, columns=columns)
+        return Index(self.transform.out_width, self.transform.distance, recall, columns=columns)
 
     def _extend(self, examples: Examples, points: np.ndarray, layout: archive.State | None) -> None:
         self.index.extend(points, examples.ids, layout)
@@ -249,12 +259,12 @@ class Gallery:
 
 
 def new_gallery(
-    view: View, examples: Examples, recall: float, store: Any, layout: archive.State | None = None
+    transform: Transform, examples: Examples, recall: float, store: Any, layout: archive.State | None = None
 ) -> Gallery:
     """A gallery in this process, or on the shards of `store`."""
     if store is None:
-        return Gallery(view, examples, recall, layout)
-    return store.new_gallery(view, examples, recall)
+        return Gallery(transform, examples, recall, layout)
+    return store.new_gallery(transform, examples, recall)
 
 
 def _padded(array: np.ndarray, rows: int) -> np.ndarray:

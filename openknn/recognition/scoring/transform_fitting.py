@@ -1,11 +1,11 @@
-"""The views that tuning chooses among, each fitted to a sample of examples."""
+"""The transforms that tuning chooses among, each fitted to a sample of examples."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from openknn.recognition.gallery import Examples
-from openknn.recognition.view import TunedView
+from openknn.recognition.points.gallery import Examples
+from openknn.recognition.scoring.transform import TunedTransform
 from openknn.search.embedding import choose_origin
 
 _MOST_AXES = 32  # whitening along more would slow every query
@@ -14,8 +14,8 @@ _MOST_ROWS = 600
 _FINEST = 1e-15  # the squares of much smaller distances vanish in float32
 
 
-class Features:
-    """What a sample of examples shows about each feature, and the views that follow from that."""
+class FeatureStatistics:
+    """What a sample of examples shows about each feature, and the transforms that follow from that."""
 
     def __init__(self, examples: Examples) -> None:
         vectors, codes = examples.vectors[:_MOST_ROWS], examples.codes[:_MOST_ROWS]
@@ -33,7 +33,7 @@ class Features:
         self._radii = np.einsum("ij,ij->i", offsets, offsets, dtype=float)
         self._vectors, self._codes, self._offsets = vectors, codes, offsets
 
-    def usual_view(self) -> TunedView:
+    def usual_transform(self) -> TunedTransform:
         """The best bet before any validation."""
         if self._varies.any() and self._spread.max() < _FINEST:
             return self.scaled()
@@ -46,14 +46,14 @@ class Features:
             return self.centred()
         return self.plain()
 
-    def other_views(self) -> Iterator[TunedView]:
-        """The views that this data could tell from the plain one."""
+    def other_transforms(self) -> Iterator[TunedTransform]:
+        """The transforms that this data could tell from the plain one."""
         yield self.plain()
         if not self._varies.any():
             return
         # Zero means something for amounts, such as ink or counts. Elsewhere only the mean is an origin.
         if self._vectors.min() >= 0 and self._lengths.std() > 0.05 * self._lengths.mean():
-            yield _view("unit length", np.zeros_like(self._mean), levelled=True)
+            yield _transform("unit length", np.zeros_like(self._mean), levelled=True)
         if len(self._mean) >= 32:
             yield self.centred()
         within = self._floored(self._within)[self._varies]
@@ -62,36 +62,36 @@ class Features:
         if (np.abs(self._offsets).mean(axis=0) < 0.7 * self._spread).mean() > 0.25:  # a normal curve has 0.8
             yield self.tamed()
 
-    def plain(self) -> TunedView:
-        return _view("plain", np.zeros_like(self._mean) if self._origin is None else self._origin)
+    def plain(self) -> TunedTransform:
+        return _transform("plain", np.zeros_like(self._mean) if self._origin is None else self._origin)
 
-    def centred(self) -> TunedView:
-        return _view("centred, unit length", self._mean, levelled=True)
+    def centred(self) -> TunedTransform:
+        return _transform("centred, unit length", self._mean, levelled=True)
 
-    def scaled(self) -> TunedView:
-        return _view("scaled", self._mean, scale=1 / self._floored(self._within))
+    def scaled(self) -> TunedTransform:
+        return _transform("scaled", self._mean, scale=1 / self._floored(self._within))
 
-    def tamed(self) -> TunedView:
+    def tamed(self) -> TunedTransform:
         """Scaled, with long tails drawn in."""
         centre = np.sort(self._vectors[:64], axis=0)[min(len(self._vectors), 64) // 2]
         knee = 1 / self._floored(np.abs(self._vectors - centre).mean(axis=0))
-        view = _view("scaled, tails drawn in", centre, knee=knee)
-        residuals = _residuals(view.project(self._vectors), self._codes)[0]
-        view.features[2] = 1 / self._floored(residuals.std(axis=0, dtype=float))
-        return view
+        transform = _transform("scaled, tails drawn in", centre, knee=knee)
+        residuals = _residuals(transform.project(self._vectors), self._codes)[0]
+        transform.features[2] = 1 / self._floored(residuals.std(axis=0, dtype=float))
+        return transform
 
-    def selective(self) -> TunedView | None:
+    def selective(self) -> TunedTransform | None:
         """Scaled, with the features that say little of the class turned down. None if there are few such."""
         explained = 1 - (self._within / self._floored(self._spread)) ** 2
         weights = np.sqrt(np.clip(explained / max(explained[self._varies].max(initial=0), 1e-9), 0.01, 1))
         if not self._varies.any() or np.mean(weights[self._varies] < 0.3) < 0.25:
             return None
         weights[~self._varies] = 1
-        return _view("scaled by relevance", self._mean, scale=weights / self._floored(self._within))
+        return _transform("scaled by relevance", self._mean, scale=weights / self._floored(self._within))
 
-    def whitened(self, view: TunedView) -> TunedView:
-        """The view, shrunk along the directions in which examples of one class differ most."""
-        residuals = _residuals(view._replace(levelled=False).project(self._vectors), self._codes)[0]
+    def whitened(self, transform: TunedTransform) -> TunedTransform:
+        """The transform, shrunk along the directions in which examples of one class differ most."""
+        residuals = _residuals(transform._replace(levelled=False).project(self._vectors), self._codes)[0]
         residuals /= np.abs(residuals).max() or 1
         width, total = residuals.shape[1], float(np.einsum("ij,ij->", residuals, residuals)) + 1e-30
         n_axes = max(min(_MOST_AXES, width, self._freedom), 1)
@@ -104,7 +104,7 @@ class Features:
         floor = _SHRINKAGE / (1 - _SHRINKAGE) * total / width
         taken = 1 - np.sqrt(np.minimum((max(rest, 0) + floor) / (np.abs(variances) + floor), 1))
         axes = np.ascontiguousarray((basis @ turn * np.sqrt(taken)).T[taken > 0.05], np.float32)
-        return view._replace(name=f"{view.name}, whitened", axes=axes)
+        return transform._replace(name=f"{transform.name}, whitened", axes=axes)
 
     def _floored(self, spreads: np.ndarray) -> np.ndarray:
         """Spreads that are safe to divide by. A constant feature gets a middling one."""
@@ -113,16 +113,16 @@ class Features:
         return np.where(self._varies, spreads, middling)
 
 
-def _view(
+def _transform(
     name: str,
     centre: np.ndarray,
     knee: np.ndarray | float = 0,
     scale: np.ndarray | float = 1,
     levelled: bool = False,
-) -> TunedView:
+) -> TunedTransform:
     features = np.empty((3, len(centre)))
     features[0], features[1], features[2] = centre, knee, scale
-    return TunedView(name, features, np.empty((0, len(centre)), np.float32), levelled)
+    return TunedTransform(name, features, np.empty((0, len(centre)), np.float32), levelled)
 
 
 def _residuals(rows: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, int]:

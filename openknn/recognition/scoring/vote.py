@@ -1,22 +1,22 @@
-"""From a query's neighbours to the case for each class that they belong to."""
+"""From a query's neighbours to the scores of each class that they belong to."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from openknn.jit import helper, kernel
-from openknn.recognition import rebuild
-from openknn.recognition.gallery import Arrays
-from openknn.recognition.rebuild import MOST_POINTS, SPARE_ROWS
+from openknn.recognition.points.gallery import Arrays
+from openknn.recognition.scoring import hyperplane
+from openknn.recognition.scoring.hyperplane import MOST_POINTS, SPARE_ROWS
 from openknn.recognition.verdict import NONE
 from openknn.search.lanes import STRIP
 from openknn.search.native import as_floats
 
 LOCAL, UNIFORM, DISTANCE, KERNEL = range(4)  # in the order of options.VOTES
 
-CASE = np.dtype(
+CLASS_SCORE = np.dtype(
     [
-        ("rebuilt", "f8"),  # the distance to the best mix of the class's neighbours and its centre
+        ("hyperplane", "f8"),  # the distance to the best mix of the class's neighbours and its centre
         ("nearest", "f8"),  # to its nearest point
         ("second", "f8"),  # to its next nearest, which one wrong label cannot shorten much
         ("centre", "f8"),  # to its mean
@@ -36,7 +36,7 @@ _TIE_ROOM = 8
 _POINT_RIDGE, _CENTRE_RIDGE = 0.2, 0.05  # a mean is less noisy than a point, so leaning on it costs less
 
 
-class Ballot(NamedTuple):
+class VoteSettings(NamedTuple):
     """Who votes, and how."""
 
     vote: int = LOCAL
@@ -49,62 +49,70 @@ class Ballot(NamedTuple):
         return self.k if self.vote == LOCAL else self.k + _TIE_ROOM
 
     @property
-    def n_cases(self) -> int:
+    def n_candidates(self) -> int:
         return _LOCAL_CLASSES if self.vote == LOCAL else self.depth
 
 
 @kernel
-def make_cases(
+def score_classes(
     gallery: Arrays,
-    ballot: Ballot,
+    voting: VoteSettings,
     slope: float,
     queries: np.ndarray,
     slots: np.ndarray,
     distances: np.ndarray,
     remains: np.ndarray,
-    cases: np.ndarray,
+    scores: np.ndarray,
     evidence: np.ndarray,
 ) -> None:
-    """Fill each query's row of `cases`, most promising class first, and of `evidence`, nearest first.
+    """Fill each query's row of `scores`, most promising class first, and of `evidence`, nearest first.
 
     `slots` and `distances` hold its neighbours and may end in NONE. `remains` is the share of each
     neighbour that counts, which is below one where the query itself is held out of the gallery. With no
-    rows, all count in full. `slope` is that of `judge.handicap`.
+    rows, all count in full. `slope` is that of `rule.size_correction`.
     """
     depth, width = slots.shape[1], queries.shape[1]
     stride = -(-width // STRIP) * STRIP
     tallies = np.empty(depth, _TALLY)
-    rows = MOST_POINTS + SPARE_ROWS if ballot.vote == LOCAL else 0
+    rows = MOST_POINTS + SPARE_ROWS if voting.vote == LOCAL else 0
     space = np.empty(2 * depth + STRIP * (STRIP + 3) + rows * stride, np.float32)
     kept, votes, work = space[:depth], space[depth : 2 * depth], space[2 * depth :]
     for i in range(len(queries)):
         for j in range(depth):
             kept[j] = 0 if slots[i, j] == NONE else remains[i, j] if len(remains) else 1
-        reach, usual_vote = _cast_votes(gallery, ballot, slots[i], distances[i], kept, votes)
-        n_classes = _tally(gallery, ballot, slope, slots[i], distances[i], kept, votes, tallies, evidence[i])
-        for c in range(cases.shape[1]):
-            case, best = cases[i, c], NONE
+        reach, usual_vote = _cast_votes(gallery, voting, slots[i], distances[i], kept, votes)
+        n_classes = _tally(gallery, voting, slope, slots[i], distances[i], kept, votes, tallies, evidence[i])
+        for c in range(scores.shape[1]):
+            scored_class, best = scores[i, c], NONE
             for t in range(n_classes):
                 if tallies[t].rank < (np.inf if best == NONE else tallies[best].rank):
                     best = t
-            case.code = NONE
+            scored_class.code = NONE
             if best != NONE:
                 tally = tallies[best]
-                case.code, case.size, case.reach, tally.rank = tally.code, tally.size, reach, np.inf
-                case.rebuilt = case.centre = case.nearest = tally.nearest
-                case.second = (
+                scored_class.code, scored_class.size, scored_class.reach, tally.rank = (
+                    tally.code,
+                    tally.size,
+                    reach,
+                    np.inf,
+                )
+                scored_class.hyperplane = scored_class.centre = scored_class.nearest = tally.nearest
+                scored_class.second = (
                     tally.nearest if tally.size < 2 else max(min(tally.second, reach), tally.nearest)
                 )
-                case.support = tally.votes
-                if ballot.vote == LOCAL:
-                    case.support *= max(ballot.k / tally.size, 1.0)  # a small class has no more to offer
-                    _rebuild(gallery, queries[i], slots[i], kept, votes, usual_vote, tally.mass, case, work)
+                scored_class.support = tally.votes
+                if voting.vote == LOCAL:
+                    # A small class has no more votes to offer.
+                    scored_class.support *= max(voting.k / tally.size, 1.0)
+                    _measure_hyperplane(
+                        gallery, queries[i], slots[i], kept, votes, usual_vote, tally.mass, scored_class, work
+                    )
 
 
 @helper(inline=True)
 def _cast_votes(
     gallery: Arrays,
-    ballot: Ballot,
+    voting: VoteSettings,
     slots: np.ndarray,
     distances: np.ndarray,
     kept: np.ndarray,
@@ -117,22 +125,22 @@ def _cast_votes(
     reach, n_voters, n_nearer = -1.0, 0, 0
     for j in range(len(slots)):
         votes[j] = 0
-        has_place = n_voters < ballot.k or (ballot.vote != LOCAL and distances[j] == reach)
+        has_place = n_voters < voting.k or (voting.vote != LOCAL and distances[j] == reach)
         if has_place and kept[j] > 0 and gallery.codes[slots[j]] >= 0:
             if distances[j] > reach:
                 reach, n_nearer = np.float64(distances[j]), n_voters
             votes[j] = gallery.weights[slots[j]] * kept[j]
             n_voters += 1
-    tied_share, nearest, total = (min(ballot.k, n_voters) - n_nearer) / (n_voters - n_nearer), -1.0, 0.0
+    tied_share, nearest, total = (min(voting.k, n_voters) - n_nearer) / (n_voters - n_nearer), -1.0, 0.0
     for j in range(len(slots)):
         if votes[j] > 0:
             distance, vote = np.float64(distances[j]), np.float64(votes[j])
             nearest = distance if nearest < 0 else nearest
             if distance == reach:
                 vote *= tied_share
-            if ballot.vote == DISTANCE and distance > nearest:
-                vote *= max(nearest / distance if ballot.power == 1 else (nearest / distance) ** 2, 1e-15)
-            elif ballot.vote == KERNEL and reach > 0:
+            if voting.vote == DISTANCE and distance > nearest:
+                vote *= max(nearest / distance if voting.power == 1 else (nearest / distance) ** 2, 1e-15)
+            elif voting.vote == KERNEL and reach > 0:
                 vote *= np.exp(-2 * (distance / reach) ** 2)
             votes[j] = vote
             total += votes[j]
@@ -144,7 +152,7 @@ def _cast_votes(
 @helper(inline=True)
 def _tally(
     gallery: Arrays,
-    ballot: Ballot,
+    voting: VoteSettings,
     slope: float,
     slots: np.ndarray,
     distances: np.ndarray,
@@ -175,7 +183,7 @@ def _tally(
             # The class's nearest mark decides whether it is denied; of equally near ones, the latest.
             tally.nearest, tally.denied = distances[j] / kept[j], signed < 0
         if votes[j] > 0:
-            if n_listed < len(evidence) and (n_listed < ballot.k or tally.votes == 0):
+            if n_listed < len(evidence) and (n_listed < voting.k or tally.votes == 0):
                 entry = evidence[n_listed]
                 entry.id, entry.code, entry.distance = gallery.ids[slots[j]], code, distances[j]
                 n_listed += 1
@@ -188,7 +196,7 @@ def _tally(
         tally = tallies[t]
         if tally.denied or tally.votes == 0:
             tally.rank = np.inf
-        elif ballot.vote == LOCAL:
+        elif voting.vote == LOCAL:
             tally.rank = (
                 tally.nearest * tally.size ** (slope / 2) if n_classes > _LOCAL_CLASSES else tally.nearest
             )
@@ -198,7 +206,7 @@ def _tally(
 
 
 @helper(inline=True)
-def _rebuild(
+def _measure_hyperplane(
     gallery: Arrays,
     query: np.ndarray,
     slots: np.ndarray,
@@ -206,29 +214,29 @@ def _rebuild(
     votes: np.ndarray,
     usual_vote: float,
     mass: float,
-    case: Any,
+    scored_class: Any,
     work: np.ndarray,
 ) -> None:
-    """Measure a class's `centre` and `rebuilt` distances.
+    """Measure a class's `centre` and `hyperplane` distances.
 
     A mean or a merged point that holds the query moves straight away from it when the query is taken out.
     """
     width = len(query)
     stride = -(-width // STRIP) * STRIP
     ridges, gram, offsets = as_floats(work), as_floats(work) + STRIP, as_floats(work) + STRIP * (STRIP + 3)
-    sums, share = gallery.sums[case.code], 1 / gallery.masses[case.code]
+    sums, share = gallery.sums[scored_class.code], 1 / gallery.masses[scored_class.code]
     for j in range(np.uint64(width)):
         offsets[j] = sums[j] * share
-    rebuild.set_offset(offsets, offsets, as_floats(query), width, gallery.masses[case.code] / mass)
+    hyperplane.set_offset(offsets, offsets, as_floats(query), width, gallery.masses[scored_class.code] / mass)
     ridges[0], count = _CENTRE_RIDGE, 1
     for j in range(len(slots)):
-        if count < MOST_POINTS and votes[j] > 0 and gallery.codes[slots[j]] == case.code:
+        if count < MOST_POINTS and votes[j] > 0 and gallery.codes[slots[j]] == scored_class.code:
             point = as_floats(gallery.points) + slots[j] * width
-            rebuild.set_offset(offsets + count * stride, point, as_floats(query), width, 1 / kept[j])
+            hyperplane.set_offset(offsets + count * stride, point, as_floats(query), width, 1 / kept[j])
             ridges[count] = _POINT_RIDGE * min(usual_vote / votes[j], 1e3)
             count += 1
     for j in range(count * stride, (count + SPARE_ROWS) * stride):
         offsets[j] = 0
-    rebuild.fill_gram(gram, offsets, count, stride)
-    case.centre = np.sqrt(gram[0])
-    case.rebuilt = rebuild.rebuilt_distance(gram, ridges, count)
+    hyperplane.fill_gram(gram, offsets, count, stride)
+    scored_class.centre = np.sqrt(gram[0])
+    scored_class.hyperplane = hyperplane.hyperplane_distance(gram, ridges, count)

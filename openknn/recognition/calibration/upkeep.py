@@ -4,26 +4,26 @@ import msgspec
 import numpy as np
 
 from openknn import archive
-from openknn.recognition import holdout, tuning
-from openknn.recognition.calibration import Rates, Trial, fit_rule, try_examples
-from openknn.recognition.decider import Decider
-from openknn.recognition.gallery import INFERRED, Examples, Gallery, new_gallery
-from openknn.recognition.judge import Rule
+from openknn.recognition.calibration import holdout, tuning
+from openknn.recognition.calibration.fitting import HeldOutScores, Rates, fit_rule, score_sample
+from openknn.recognition.calibration.sample import Probes, Sample
+from openknn.recognition.calibration.tuning import Tuning
+from openknn.recognition.calibration.weighting import SUPPORT_ALONE, USUAL_NOVELTY
 from openknn.recognition.options import Options
-from openknn.recognition.sample import Probes, Sample
-from openknn.recognition.tuning import Tuning
-from openknn.recognition.vote import CASE
-from openknn.recognition.weighting import SUPPORT_ALONE, USUAL_NOVELTY
+from openknn.recognition.points.gallery import INFERRED, Examples, Gallery, new_gallery
+from openknn.recognition.scoring.rule import Rule
+from openknn.recognition.scoring.scorer import Scorer
+from openknn.recognition.scoring.vote import CLASS_SCORE
 
 # A validation uses at most 2,000 points, so beyond that only new classes or a large batch could sway it.
 _MILESTONES = (200, 2_000)
 _SMALLEST_SAMPLE, _SAMPLE, _LARGEST_SAMPLE = 200, 1_000, 20_000
 _LARGE = 500  # from this size on, a gallery can double before its rates move by half a point
-_HIDDEN_SHARE = 0.5  # of the sample is also heard as strangers, unless the user set their rate
+_HIDDEN_SHARE = 0.5  # of the sample is also scored as strangers, unless the user set their rate
 
 # What one call may spend, for each `_ROWS_A_CALL` rows that it brought: some tens of milliseconds each.
 _SEARCH_WORK = 1.5e10  # stored values that queries pass over
-_REBUILD_WORK = 8e6  # stored values taken into a new view
+_REBUILD_WORK = 8e6  # stored values taken into a new transform
 _ROWS_A_CALL = 256
 _POINT_OVERHEAD = 64  # what a point costs beside its values, in values
 _QUERY_OVERHEAD = 3_000  # what a query costs beside its scan, in points
@@ -40,9 +40,9 @@ class _Counts(msgspec.Struct):
 
 
 class Upkeep:
-    """Keeps a decider's view, ballot and rule in step with its gallery.
+    """Keeps a scorer's transform, vote settings and rule in step with its gallery.
 
-    Each method returns the decider to use from then on. On a large gallery, a
+    Each method returns the scorer to use from then on. On a large gallery, a
     calibration is spread over several calls, so that none of them stalls.
     """
 
@@ -50,8 +50,8 @@ class Upkeep:
         self.options, self.sample, self.rates = options, Sample(options.seed), Rates()
         self._counts = _Counts()
         self._spent = np.empty(0, np.int64)
-        self.tuned_on: set[int] = set()  # the codes of the classes that shaped the view
-        self._trials: list[Trial] = []  # of the calibration under way
+        self.tuned_on: set[int] = set()  # the codes of the classes that shaped the transform
+        self._parts: list[HeldOutScores] = []  # of the calibration under way
         self._bursts = holdout.Bursts()
 
     @property
@@ -63,48 +63,48 @@ class Upkeep:
         """A copy that works under other options."""
         return Upkeep.from_state(self.state(), options)
 
-    def after(self, decider: Decider, changes: int, n_classes: int) -> Decider:
+    def after(self, scorer: Scorer, changes: int, n_classes: int) -> Scorer:
         """Note that one call has added, removed or relabelled some points, and do what is due."""
         counts = self._counts
         counts.changes += changes
-        size, was = len(decider.gallery), counts.size_calibrated
+        size, was = len(scorer.gallery), counts.size_calibrated
         if (
             counts.changes < counts.due
             and 0.7 * was < size < (2 if was >= _LARGE else 1.5 if was > 64 else 1.2) * was
             and 0.8 * counts.classes_calibrated < n_classes < 1.25 * counts.classes_calibrated
             and (changes == 1 or 10 * changes < counts.changes)
         ):
-            return decider
+            return scorer
         calls = -(-changes // _ROWS_A_CALL)
-        if self._is_tuning_due(changes, n_classes) and _size(decider.gallery) <= calls * _REBUILD_WORK:
-            return self.tune(decider)[0]
-        return self._go_on_calibrating(decider, calls * _SEARCH_WORK)
+        if self._is_tuning_due(changes, n_classes) and _size(scorer.gallery) <= calls * _REBUILD_WORK:
+            return self.tune(scorer)[0]
+        return self._go_on_calibrating(scorer, calls * _SEARCH_WORK)
 
-    def tune(self, decider: Decider, thorough: bool = False) -> tuple[Decider, Tuning | None]:
-        """Choose the view and the ballot afresh, and calibrate them."""
-        gallery = decider.gallery
+    def tune(self, scorer: Scorer, thorough: bool = False) -> tuple[Scorer, Tuning | None]:
+        """Choose the transform and the vote settings afresh, and calibrate them."""
+        gallery = scorer.gallery
         self._counts.changes_tuned, self._counts.classes_tuned = self._counts.changes, gallery.n_classes
         if not len(gallery):
-            self.rates, self._spent, self._trials = Rates(), np.empty(0, np.int64), []
-            return blank_decider(np.ones((1, gallery.width), gallery.dtype), self.options), None
+            self.rates, self._spent, self._parts = Rates(), np.empty(0, np.int64), []
+            return blank_scorer(np.ones((1, gallery.width), gallery.dtype), self.options), None
         choice = tuning.choose(gallery, self.sample, self.options, thorough)
         if choice is None:
-            return self.calibrate(decider), None
+            return self.calibrate(scorer), None
         self.tuned_on = set(choice.codes.tolist())
-        self._spent, gallery = choice.spent, gallery.under(choice.view)
-        return self.calibrate(Decider(gallery, choice.ballot, decider.rule)), choice.report
+        self._spent, gallery = choice.spent, gallery.under(choice.transform)
+        return self.calibrate(Scorer(gallery, choice.voting, scorer.rule)), choice.report
 
-    def calibrate(self, decider: Decider) -> Decider:
+    def calibrate(self, scorer: Scorer) -> Scorer:
         """Calibrate from the start, and to the end."""
-        self._trials = []
-        return self._go_on_calibrating(decider, np.inf)
+        self._parts = []
+        return self._go_on_calibrating(scorer, np.inf)
 
-    def without(self, decider: Decider, codes: list[int]) -> Decider:
+    def without(self, scorer: Scorer, codes: list[int]) -> Scorer:
         """Measure again all that was measured on some classes, which have just left the gallery."""
         self.sample.discard("codes", codes)
-        if self.tuned_on.intersection(codes) or len(decider.gallery) < _MILESTONES[-1]:
-            return self.tune(decider)[0]
-        return self.calibrate(decider)
+        if self.tuned_on.intersection(codes) or len(scorer.gallery) < _MILESTONES[-1]:
+            return self.tune(scorer)[0]
+        return self.calibrate(scorer)
 
     def expect_news(self) -> None:
         """Note that the stream has changed, so that the milestones for tuning count from here."""
@@ -125,34 +125,37 @@ class Upkeep:
             return True
         return counts.changes < 16 or (growth >= 1.5 and (has_news or has_passed_milestone))
 
-    def _go_on_calibrating(self, decider: Decider, work: float) -> Decider:
-        gallery, options, counts = decider.gallery, self.options, self._counts
+    def _go_on_calibrating(self, scorer: Scorer, work: float) -> Scorer:
+        gallery, options, counts = scorer.gallery, self.options, self._counts
         probes = self._draw(gallery)
-        total, done = len(probes.hosts), sum(len(trial.codes) for trial in self._trials)
+        total, done = len(probes.hosts), sum(len(held_out.codes) for held_out in self._parts)
         if not total:  # nothing to measure, so the rule stands
-            self._trials = []
-            return self._calibrated(decider, decider.rule)
+            self._parts = []
+            return self._calibrated(scorer, scorer.rule)
         if not done:
             self._bursts = holdout.find_bursts(gallery, probes)
         n_hidden = total if options.false_accept else max(int(total * _HIDDEN_SHARE), _SAMPLE // 2)
         stop = int(min(done + max(work / (2 * _size(gallery, _QUERY_OVERHEAD)), 4), total))
         if stop > done:
             part, rest = probes.take(slice(done, stop)), max(n_hidden - done, 0)
-            self._trials.append(
-                try_examples(gallery, part, rest, decider.ballot, decider.rule.slope, self._bursts)
+            self._parts.append(
+                score_sample(gallery, part, rest, scorer.voting, scorer.rule.slope, self._bursts)
             )
         if stop < total:
             counts.due = 0
-            return decider
-        trial, self._trials = Trial(*map(np.concatenate, zip(*self._trials, strict=True))), []
-        rule, self.rates = fit_rule(trial, gallery, decider.ballot, options)
-        if options.threshold is None and (probes.examples.sources == INFERRED).any():
+            return scorer
+        held_out, self._parts = HeldOutScores(*map(np.concatenate, zip(*self._parts, strict=True))), []
+        rule, self.rates = fit_rule(held_out, gallery, scorer.voting, options)
+        if options.threshold is None and (probes.examples.origins == INFERRED).any():
             # Self-labelled points give a working threshold, but no rates, nor the bounds of the world.
-            rule, self.rates = rule._replace(calibrated=False, ood_rebuilt=np.inf, ood_angle=np.inf), Rates()
-        return self._calibrated(decider, rule)
+            rule, self.rates = (
+                rule._replace(calibrated=False, ood_hyperplane=np.inf, ood_angle=np.inf),
+                Rates(),
+            )
+        return self._calibrated(scorer, rule)
 
     def _draw(self, gallery: Gallery) -> Probes:
-        """The calibration sample. Examples that the view or metric was fitted to would flatter it."""
+        """The calibration sample. Examples that the transform or metric was fitted to would flatter it."""
         count = self._sample_size(_SAMPLE)
         has_seen = getattr(self.options.metric, "has_seen", None)
         probes = self.sample.draw(gallery, count * (6 if has_seen else 1))  # a learner leaves a sixth unseen
@@ -167,8 +170,8 @@ class Upkeep:
         rate = self.options.false_reject or self.options.false_accept or 1
         return int(np.clip(10 / rate, least, _LARGEST_SAMPLE))
 
-    def _calibrated(self, decider: Decider, rule: Rule) -> Decider:
-        counts, gallery = self._counts, decider.gallery
+    def _calibrated(self, scorer: Scorer, rule: Rule) -> Scorer:
+        counts, gallery = self._counts, scorer.gallery
         # Under a cap the gallery stops growing, but it keeps changing.
         wait = max(len(gallery), min(counts.changes, 10_000))
         counts.due = counts.changes + (wait if len(gallery) >= _LARGE else wait // 2)
@@ -176,7 +179,7 @@ class Upkeep:
             age = max(counts.changes - counts.changes_at_drift, _MILESTONES[0])
             counts.due = min(counts.due, counts.changes + age)
         counts.size_calibrated, counts.classes_calibrated = len(gallery), gallery.n_classes
-        return Decider(gallery, decider.ballot, rule)
+        return Scorer(gallery, scorer.voting, rule)
 
     def state(self) -> archive.State:
         return {
@@ -185,7 +188,7 @@ class Upkeep:
             "sample": self.sample.state(),
             "tuned_on": sorted(self.tuned_on),
             "spent": self._spent,
-            "trials": [trial._asdict() for trial in self._trials],
+            "trials": [held_out._asdict() for held_out in self._parts],
             "bursts": list(map(int, self._bursts)),
         }
 
@@ -200,21 +203,25 @@ class Upkeep:
         upkeep.tuned_on = msgspec.convert(state["tuned_on"], set[int])
         upkeep._spent = archive.checked(state["spent"], "i8", None)
         upkeep._bursts = holdout.Bursts(*(max(int(value), 0) for value in state["bursts"]))
-        for trial in state["trials"]:
-            known, hidden = (archive.checked(trial[name], CASE, None, None) for name in ("known", "hidden"))
-            codes, angles = archive.checked(trial["codes"], "i4", len(known)), trial["angles"]
-            upkeep._trials.append(Trial(codes, known, hidden, archive.checked(angles, "f8", len(hidden))))
+        for held_out in state["trials"]:
+            known, hidden = (
+                archive.checked(held_out[name], CLASS_SCORE, None, None) for name in ("known", "hidden")
+            )
+            codes, angles = archive.checked(held_out["codes"], "i4", len(known)), held_out["angles"]
+            upkeep._parts.append(
+                HeldOutScores(codes, known, hidden, archive.checked(angles, "f8", len(hidden)))
+            )
         return upkeep
 
 
-def blank_decider(vectors: np.ndarray, options: Options) -> Decider:
-    """A decider that knows nothing, for vectors like these."""
+def blank_scorer(vectors: np.ndarray, options: Options) -> Scorer:
+    """A scorer that knows nothing, for vectors like these."""
     examples = Examples.taught(np.arange(len(vectors)), vectors, 0, 1)
     gallery = new_gallery(
-        tuning.usual_view(examples, options), examples.take(slice(0)), options.recall, options.store
+        tuning.usual_transform(examples, options), examples.take(slice(0)), options.recall, options.store
     )
     rule = Rule(SUPPORT_ALONE, USUAL_NOVELTY, np.empty(0), threshold=-np.inf)
-    return Decider(gallery, tuning.usual_ballot(options), rule)
+    return Scorer(gallery, tuning.usual_voting(options), rule)
 
 
 def _size(gallery: Gallery, extra_points: int = 0) -> int:

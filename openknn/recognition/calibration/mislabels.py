@@ -1,14 +1,14 @@
 """Keep wrong labels from spoiling a trial that hides whole classes.
 
 A class is not hidden while some of its members go under other labels: they make every stranger look
-familiar. Only blatant cases are sought, and only where there are enough to matter.
+familiar. Only blatant class scores are sought, and only where there are enough to matter.
 """
 
 import numpy as np
 
-from openknn.recognition.gallery import Gallery
-from openknn.recognition.holdout import Neighbourhood
-from openknn.recognition.thresholds import chance_spread
+from openknn.recognition.calibration.holdout import Neighbourhood
+from openknn.recognition.calibration.thresholds import chance_spread
+from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.verdict import NONE
 
 _RADII = 64  # examples that show how far from its class's mean a point usually lies

@@ -1,4 +1,7 @@
-"""The heart of the local vote: how closely a few points can rebuild a query."""
+"""The local hyperplane distance: how near a mix of a few points comes to a query.
+
+After Vincent and Bengio (2001), "K-Local Hyperplane and Convex Distance Nearest Neighbor Algorithms".
+"""
 
 import numpy as np
 
@@ -41,7 +44,7 @@ def fill_gram(gram: Pointer, offsets: Pointer, count: int, stride: int) -> None:
 
 
 @helper(inline=True)
-def rebuilt_distance(gram: Pointer, ridges: Pointer, count: int) -> float:
+def hyperplane_distance(gram: Pointer, ridges: Pointer, count: int) -> float:
     """(1' (G + diag(ridges * G))^-1 1)^-1/2, by elimination. It uses up `gram` and `ridges`.
 
     That is the least length of a mix of the offsets whose weights sum to one, where leaning on

@@ -1,15 +1,15 @@
-"""Hear stored examples as if they were new: without themselves, or without their whole class."""
+"""Score stored examples as if they were new: without themselves, or without their whole class."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from openknn.jit import kernel
-from openknn.recognition.decider import Hearing, check_direction, hear
-from openknn.recognition.gallery import Arrays, Gallery
-from openknn.recognition.sample import Probes
+from openknn.recognition.calibration.sample import Probes
+from openknn.recognition.points.gallery import Arrays, Gallery
+from openknn.recognition.scoring.scorer import Scored, check_direction, score
+from openknn.recognition.scoring.vote import VoteSettings
 from openknn.recognition.verdict import NONE, NOVEL, SUMMARY
-from openknn.recognition.vote import Ballot
 
 _JUMP = 2.5  # near-copies are at least this many times nearer than the rest of their class
 _LONGEST_BURST = 64  # more examples than this, near each other or in one prototype, are a part of their class
@@ -27,7 +27,7 @@ class Bursts(NamedTuple):
 
 
 class Neighbourhood(NamedTuple):
-    """The last four arguments of `decider.hear`."""
+    """The last four arguments of `scorer.score`."""
 
     points: np.ndarray
     slots: np.ndarray
@@ -38,7 +38,7 @@ class Neighbourhood(NamedTuple):
 def without_themselves(gallery: Gallery, probes: Probes, depth: int, bursts: Bursts) -> Neighbourhood:
     """Each example's neighbours, apart from itself and its near-copies."""
     examples = probes.examples
-    points = gallery.view.project(examples.vectors)
+    points = gallery.transform.project(examples.vectors)
     slots, distances = gallery.index.nearest_many(points, depth + 1 + bursts.length, exact=True)
     remains = np.empty(slots.shape, np.float32)
     own = examples.ids, examples.codes, examples.weights, probes.hosts
@@ -52,12 +52,14 @@ def without_their_class(gallery: Gallery, points: np.ndarray, codes: np.ndarray,
     return Neighbourhood(points, slots, distances, np.empty((0, 0), np.float32))
 
 
-def hear_held_out(gallery: Gallery, probes: Probes, ballot: Ballot, slope: float, bursts: Bursts) -> Hearing:
-    return hear(gallery, ballot, slope, *without_themselves(gallery, probes, ballot.depth, bursts))
+def score_held_out(
+    gallery: Gallery, probes: Probes, voting: VoteSettings, slope: float, bursts: Bursts
+) -> Scored:
+    return score(gallery, voting, slope, *without_themselves(gallery, probes, voting.depth, bursts))
 
 
 def angles_to_nearest(gallery: Gallery, vectors: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """What `judge_direction` would measure for each vector, if it were novel."""
+    """What `flag_by_angle` would measure for each vector, if it were novel."""
     summary = np.zeros(len(vectors), SUMMARY)
     summary["status"] = NOVEL
     return check_direction(gallery, vectors, slots, np.inf, summary)

@@ -1,4 +1,4 @@
-"""Choose the view and the ballot by validation that hides whole classes."""
+"""Choose the transform and the vote settings by validation that hides whole classes."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 
 from openknn.errors import InputError
-from openknn.recognition import holdout, mislabels
-from openknn.recognition.calibration import judged, usual_rule
-from openknn.recognition.decider import hear
-from openknn.recognition.gallery import Examples, Gallery
+from openknn.recognition.calibration import holdout, mislabels
+from openknn.recognition.calibration.fitting import decided, usual_rule
+from openknn.recognition.calibration.sample import Probes, Sample
 from openknn.recognition.options import VOTES, Options
-from openknn.recognition.sample import Probes, Sample
-from openknn.recognition.view import GivenView, TunedView, View
-from openknn.recognition.view_fitting import Features
-from openknn.recognition.vote import DISTANCE, LOCAL, Ballot
+from openknn.recognition.points.gallery import Examples, Gallery
+from openknn.recognition.scoring.scorer import score
+from openknn.recognition.scoring.transform import GivenTransform, Transform, TunedTransform
+from openknn.recognition.scoring.transform_fitting import FeatureStatistics
+from openknn.recognition.scoring.vote import DISTANCE, LOCAL, VoteSettings
 
 _POINTS, _QUERIES, _CLASSES = 2_000, 400, 200  # the most that a validation uses, which bounds its cost
 _FULL_EFFORT_WIDTH = 800  # wider vectors get fewer, so that no call stalls
@@ -24,7 +24,7 @@ _CURVE = (1, 3, 5, 8, 12, 20, 32, 48)
 
 
 class Setting(msgspec.Struct, frozen=True):
-    """A view, a vote and a K, with their open-set error in validation, if there was one.
+    """A view (a transform's name), a vote and a K, with their open-set error in validation, if there was one.
 
     The error is the chance that a known point is misnamed, or scored stranger than an unseen one.
     """
@@ -44,18 +44,18 @@ class Tuning(msgspec.Struct, frozen=True):
 
 
 class Choice(NamedTuple):
-    view: View
-    ballot: Ballot
+    transform: Transform
+    voting: VoteSettings
     codes: np.ndarray  # of the classes that the choice was measured on
-    spent: np.ndarray  # ids of examples that the view was fitted to so closely that they cannot calibrate it
+    spent: np.ndarray  # ids of examples that the transform fits too closely for them to calibrate it
     report: Tuning
 
 
 class _Outcome(NamedTuple):
     """How each query fared under one setting."""
 
-    view: View
-    ballot: Ballot
+    transform: Transform
+    voting: VoteSettings
     right: np.ndarray
     known: np.ndarray
     hidden: np.ndarray
@@ -71,54 +71,56 @@ class _Outcome(NamedTuple):
         """Whether it is better by more than chance explains, on the queries that both have seen."""
         count = min(len(self.right), len(other.right))
         gains = other.losses(count) - self.losses(count)
-        # The sample is sparser than the gallery, which flatters a small K: ask more of a ballot.
-        doubt = 1 if self.ballot == other.ballot else 2
+        # The sample is sparser than the gallery, which flatters a small K: ask more of another vote.
+        doubt = 1 if self.voting == other.voting else 2
         return gains.mean() > doubt * gains.std() / np.sqrt(count) + 0.001
 
     @property
     def setting(self) -> Setting:
         error = float(self.losses(len(self.right)).mean())
-        return Setting(self.view.name, VOTES[self.ballot.vote], self.ballot.k, error)
+        return Setting(self.transform.name, VOTES[self.voting.vote], self.voting.k, error)
 
 
 class _Validation:
     """Tries settings on one sample of examples, and keeps the best."""
 
-    def __init__(self, view: View, examples: Examples, n_queries: int, depth: int, drift: bool) -> None:
-        self._gallery, self._depth = Gallery(view, examples), depth
-        # Wrong labels would let a view win that blurs the classes. Under drift, they may be the new truth.
+    def __init__(
+        self, transform: Transform, examples: Examples, n_queries: int, depth: int, drift: bool
+    ) -> None:
+        self._gallery, self._depth = Gallery(transform, examples), depth
+        # Wrong labels favour a transform that blurs the classes. Under drift, they may be the new truth.
         if not drift and len(wrong := mislabels.in_sample(self._gallery)):
             examples = examples.take(np.delete(np.arange(len(examples.ids)), wrong))
-            self._gallery = Gallery(view, examples)
+            self._gallery = Gallery(transform, examples)
         self.bursts = holdout.find_bursts(self._gallery, Probes(examples, examples.ids))
-        if self.bursts.common:  # else the view that hides near-copies from the hold-out would win
+        if self.bursts.common:  # else the transform that hides near-copies from the hold-out would win
             examples = examples.take(
                 holdout.one_of_each_burst(self._gallery, Probes(examples, examples.ids), self.bursts)
             )
-            self._gallery = Gallery(view, examples)
+            self._gallery = Gallery(transform, examples)
         self.examples, self.query_rows = examples, _rows_with_kin(examples)[:n_queries]
         self._queries = Probes(examples, examples.ids).take(self.query_rows)
         self.outcomes: list[_Outcome] = []
 
-    def try_view(self, view: View, ballot: Ballot, n_queries: int = _QUERIES) -> None:
-        gallery = self._gallery if view is self._gallery.view else self._gallery.under(view)
+    def try_transform(self, transform: Transform, voting: VoteSettings, n_queries: int = _QUERIES) -> None:
+        gallery = self._gallery if transform is self._gallery.transform else self._gallery.under(transform)
         queries = self._queries.take(slice(n_queries))
         near = holdout.without_themselves(gallery, queries, self._depth, self.bursts)
         others = holdout.without_their_class(gallery, near.points, queries.examples.codes, self._depth)
-        if self._enter(gallery, ballot, near, others):
-            self._heard = gallery, near, others
+        if self._enter(gallery, voting, near, others):
+            self._searched = gallery, near, others
 
-    def try_ballot(self, ballot: Ballot) -> None:
-        """Try another ballot under the best view."""
-        gallery, near, others = self._heard
-        self._enter(gallery, ballot, near, others)
+    def try_voting(self, voting: VoteSettings) -> None:
+        """Try other vote settings under the best transform."""
+        gallery, near, others = self._searched
+        self._enter(gallery, voting, near, others)
 
-    def _enter(self, gallery: Gallery, ballot: Ballot, *neighbourhoods: holdout.Neighbourhood) -> bool:
-        cases = [hear(gallery, ballot, 0.0, *neighbours).cases for neighbours in neighbourhoods]
-        rule = usual_rule(cases[0], cases[1], ballot)
-        known, hidden = (judged(each, rule).summary for each in cases)
+    def _enter(self, gallery: Gallery, voting: VoteSettings, *neighbourhoods: holdout.Neighbourhood) -> bool:
+        scores = [score(gallery, voting, 0.0, *neighbours).scores for neighbours in neighbourhoods]
+        rule = usual_rule(scores[0], scores[1], voting)
+        known, hidden = (decided(each, rule).summary for each in scores)
         right = known["candidate"] == self._queries.examples.codes[: len(known)]
-        outcome = _Outcome(gallery.view, ballot, right, known["novelty"], hidden["novelty"])
+        outcome = _Outcome(gallery.transform, voting, right, known["novelty"], hidden["novelty"])
         self.outcomes.append(outcome)
         is_best = len(self.outcomes) == 1 or outcome.beats(self.best)
         if is_best:
@@ -135,19 +137,19 @@ class _Validation:
         return Tuning(chosen, tried, sorted(curve))
 
 
-def usual_ballot(options: Options) -> Ballot:
+def usual_voting(options: Options) -> VoteSettings:
     """The local vote mixes points, which makes sense only where distance is Euclidean."""
     mixes = options.metric not in ("manhattan", "hamming", "jaccard")
     vote = VOTES.index(options.vote) if options.vote else LOCAL if mixes else DISTANCE
-    return Ballot(
-        vote, options.k or (Ballot().k if vote == LOCAL else 5), 2 if options.metric == "cosine" else 1
+    return VoteSettings(
+        vote, options.k or (VoteSettings().k if vote == LOCAL else 5), 2 if options.metric == "cosine" else 1
     )
 
 
-def usual_view(examples: Examples, options: Options) -> View:
+def usual_transform(examples: Examples, options: Options) -> Transform:
     if options.fixed_metric is None:
-        return Features(examples).usual_view()
-    return GivenView(options.fixed_metric, examples.vectors)
+        return FeatureStatistics(examples).usual_transform()
+    return GivenTransform(options.fixed_metric, examples.vectors)
 
 
 def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -> Choice | None:
@@ -155,40 +157,49 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
 
     `thorough` tries every vote at every K, and not only the likeliest rivals.
     """
-    if options.metric == "cosine" and gallery.view.name != "cosine":
+    if options.metric == "cosine" and gallery.transform.name != "cosine":
         _check_directions(gallery)
     effort = 1 if thorough else min(max(_FULL_EFFORT_WIDTH / gallery.width, 0.1), 1)
     classes = _some_classes(gallery, sample, int(effort * _CLASSES))
     examples = sample.draw(gallery, int(effort * _POINTS), classes).examples
     if not len(examples.ids):
         return None
-    features = Features(examples) if options.fixed_metric is None else None
-    view, ballot = features.usual_view() if features else usual_view(examples, options), usual_ballot(options)
-    rivals, spent = list(_rival_ballots(options, thorough)), np.empty(0, np.int64)
+    features = FeatureStatistics(examples) if options.fixed_metric is None else None
+    transform, voting = (
+        features.usual_transform() if features else usual_transform(examples, options),
+        usual_voting(options),
+    )
+    rivals, spent = list(_rival_votings(options, thorough)), np.empty(0, np.int64)
     untried = Choice(
-        view,
-        ballot,
+        transform,
+        voting,
         np.unique(examples.codes),
         spent,
-        Tuning(Setting(view.name, VOTES[ballot.vote], ballot.k), [], []),
+        Tuning(Setting(transform.name, VOTES[voting.vote], voting.k), [], []),
     )
     if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (features or rivals or thorough):
         return untried
     validation = _Validation(
-        view, examples, int(effort * _QUERIES), max(each.depth for each in [ballot, *rivals]), options.drift
+        transform,
+        examples,
+        int(effort * _QUERIES),
+        max(each.depth for each in [voting, *rivals]),
+        options.drift,
     )
     if len(validation.query_rows) < _FEWEST_QUERIES:
         return untried
 
-    validation.try_view(view, ballot)
+    validation.try_transform(transform, voting)
     if features:
-        for other in features.other_views():
-            if other.name != view.name:
-                validation.try_view(other, ballot)
-        spent = _try_fitted_views(validation)
+        for other in features.other_transforms():
+            if other.name != transform.name:
+                validation.try_transform(other, voting)
+        spent = _try_fitted_transforms(validation)
     for rival in rivals:
-        validation.try_ballot(rival)
-    return Choice(validation.best.view, validation.best.ballot, untried.codes, spent, validation.report())
+        validation.try_voting(rival)
+    return Choice(
+        validation.best.transform, validation.best.voting, untried.codes, spent, validation.report()
+    )
 
 
 def _check_directions(gallery: Gallery) -> None:
@@ -205,35 +216,35 @@ def _rows_with_kin(examples: Examples) -> np.ndarray:
     return np.flatnonzero((sizes > 1) & (sizes < len(sizes)))
 
 
-def _try_fitted_views(validation: _Validation) -> np.ndarray:
-    """Fit the views that could overfit to one half, and try them with the other. Return the ids spent."""
+def _try_fitted_transforms(validation: _Validation) -> np.ndarray:
+    """Fit transforms that could overfit to one half, and try them on the other. Return the ids spent."""
     examples, before = validation.examples, validation.best
     half = len(examples.ids) // 2
     n_queries = int(np.count_nonzero(validation.query_rows < half))
-    # With bursts, the half's near-copies would go on to calibrate a view that has all but seen them.
+    # With bursts, the half's near-copies would go on to calibrate a transform that has all but seen them.
     if n_queries >= 2 * _FEWEST_QUERIES and not validation.bursts.common:
-        features = Features(examples.take(slice(half, None)))
+        features = FeatureStatistics(examples.take(slice(half, None)))
         if selective := features.selective():
-            validation.try_view(selective, before.ballot, n_queries)
-        assert isinstance(validation.best.view, TunedView)
-        validation.try_view(features.whitened(validation.best.view), before.ballot, n_queries)
+            validation.try_transform(selective, before.voting, n_queries)
+        assert isinstance(validation.best.transform, TunedTransform)
+        validation.try_transform(features.whitened(validation.best.transform), before.voting, n_queries)
     return examples.ids[half : half if validation.best is before else None].copy()
 
 
-def _rival_ballots(options: Options, thorough: bool) -> Iterator[Ballot]:
-    usual = usual_ballot(options)
+def _rival_votings(options: Options, thorough: bool) -> Iterator[VoteSettings]:
+    usual = usual_voting(options)
     # Under drift labels conflict, and only the local vote has weights that can be fitted to that.
-    narrow = Ballot(LOCAL if options.drift else DISTANCE, 5)
-    likeliest = [Ballot(LOCAL, 12), narrow] if usual.vote == LOCAL else []
-    everything = [Ballot(vote, k) for vote in range(len(VOTES)) for k in _CURVE]
+    narrow = VoteSettings(LOCAL if options.drift else DISTANCE, 5)
+    likeliest = [VoteSettings(LOCAL, 12), narrow] if usual.vote == LOCAL else []
+    everything = [VoteSettings(vote, k) for vote in range(len(VOTES)) for k in _CURVE]
     if not thorough and usual.vote != LOCAL:
-        likeliest = [Ballot(usual.vote, k) for k in (1, 12, 32)]
+        likeliest = [VoteSettings(usual.vote, k) for k in (1, 12, 32)]
     seen = {usual}
     for vote, k, _ in everything if thorough else likeliest:
-        ballot = Ballot(usual.vote if options.vote else vote, options.k or k, usual.power)
-        if ballot not in seen:
-            seen.add(ballot)
-            yield ballot
+        voting = VoteSettings(usual.vote if options.vote else vote, options.k or k, usual.power)
+        if voting not in seen:
+            seen.add(voting)
+            yield voting
 
 
 def _some_classes(gallery: Gallery, sample: Sample, count: int) -> np.ndarray | None:
