@@ -16,6 +16,7 @@ import numba
 import numpy as np
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
@@ -28,8 +29,17 @@ _IMPORT = re.compile(r"^\s*(?:from (openknn[\w.]*) import (\([^)]*\)|.*)|import 
 
 _entry_points: dict[tuple, Callable] = {}
 
+if hasattr(os, "register_at_fork"):  # a child forked while a thread compiles could never compile again
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
-def kernel(function: Callable | None = None, *, strict: bool = False, allocates: bool = True) -> Any:
+
+def kernel(
+    function: Callable | None = None, *, strict: bool = False, allocates: bool = True, holds_gil: bool = False
+) -> Any:
     """Compile a function that Python or other kernels call.
 
     Division by zero gives infinity or NaN, as in numpy. Indices are not checked.
@@ -41,6 +51,8 @@ def kernel(function: Callable | None = None, *, strict: bool = False, allocates:
     allocates : bool
         False promises that the function creates no array and returns none, which spares it all
         reference counting.
+    holds_gil : bool
+        Let no other thread run Python meanwhile, so that none can fork in the middle of it.
 
     Examples
     --------
@@ -51,8 +63,8 @@ def kernel(function: Callable | None = None, *, strict: bool = False, allocates:
     42
     """
     if function is None:
-        return functools.partial(kernel, strict=strict, allocates=allocates)
-    return _jit(function, strict, allocates)
+        return functools.partial(kernel, strict=strict, allocates=allocates, holds_gil=holds_gil)
+    return _jit(function, strict, allocates, nogil=not holds_gil)
 
 
 def helper(
@@ -64,7 +76,7 @@ def helper(
     """
     if function is None:
         return functools.partial(helper, strict=strict, allocates=allocates, inline=inline)
-    return _jit(function, strict, allocates, no_cpython_wrapper=True, forceinline=inline)
+    return _jit(function, strict, allocates, nogil=True, no_cpython_wrapper=True, forceinline=inline)
 
 
 def direct(dispatcher: Any, *arguments: Any) -> Callable:
@@ -87,7 +99,7 @@ def _kind(argument: Any) -> Any:
 
 def _jit(function: Callable, strict: bool, allocates: bool, **options: Any) -> Any:
     options |= {"no_cfunc_wrapper": True, "_nrt": allocates, "fastmath": False if strict else set(FAST_MATH)}
-    dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    dispatcher: Any = numba.njit(function, error_model="numpy", **options)
     dispatcher._cache = _Cache(function)
     return dispatcher
 

@@ -1,14 +1,20 @@
 """What may serve as a label, and the small integer codes that stand for labels in kernels."""
 
+import bisect
+import itertools
 import reprlib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from openknn.errors import InputError, LimitError, NotFoundError
+from openknn.records import as_column, for_each_row
+from openknn.transactions import NO_UNDO, UndoLog
 
 Label: TypeAlias = str | int | bool
 
 MAX_LABEL_LENGTH = 1_000
+_PAGE = 256
 
 
 def as_label(value: Any) -> Label:
@@ -35,56 +41,100 @@ def as_label(value: Any) -> Label:
 
 def as_labels(values: Any, count: int) -> list[Label]:
     """One checked label for each of `count` rows."""
-    if isinstance(values, str | bytes | dict | set) or not isinstance(values, Iterable):
-        raise InputError(f"labels must be a sequence with one for each row, not {reprlib.repr(values)}")
-    labels = []
-    for row, value in enumerate(values.tolist() if hasattr(values, "tolist") else values):
-        try:
-            labels.append(as_label(value))
-        except InputError as error:
-            raise type(error)(f"row {row}: {error}") from None
-    if len(labels) != count:
-        raise InputError(f"got {count} rows but {len(labels)} labels; give one label for each row")
-    return labels
+    if values is None:
+        raise InputError("labels must be a sequence with one for each row, not None")
+    return for_each_row(as_label, as_column(values, "labels", count))
+
+
+class Labels(Sequence[Any]):
+    """Labels by code, with None at a free code. It never changes, so a verdict can keep it.
+
+    A changed copy shares all other pages with it, and so costs little at any number of classes.
+    """
+
+    __slots__ = ("_pages",)
+
+    def __init__(self, pages: Iterable[list[Label | None]] = ()) -> None:
+        self._pages = list(pages)
+
+    def __len__(self) -> int:
+        return (len(self._pages) - 1) * _PAGE + len(self._pages[-1]) if self._pages else 0
+
+    def __getitem__(self, code: Any) -> Any:
+        return self._pages[code // _PAGE][code % _PAGE]
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self._pages)
+
+    def updated(self, labels: Mapping[int, Label | None]) -> "Labels":
+        """A copy with other labels at these codes. New codes must follow on from the last, in order."""
+        copy, own = Labels(self._pages), set()
+        for code, label in labels.items():
+            page, place = divmod(code, _PAGE)
+            if page not in own:
+                own.add(page)
+                copy._pages[page : page + 1] = [list(self._pages[page]) if page < len(self._pages) else []]
+            copy._pages[page][place : place + 1] = [label]
+        return copy
 
 
 class Codebook:
     """Labels by code and codes by label. The code of a label that has gone is used again."""
 
-    def __init__(self, labels: Iterable[Label | None] = ()) -> None:
-        # Verdicts keep a reference to this list, so no label in it is ever overwritten.
-        self.labels = list(labels)
-        self.codes = {label: code for code, label in enumerate(self.labels) if label is not None}
-        self._kinds = set(map(type, self.codes))
-        self._free = [code for code, label in enumerate(self.labels) if label is None]
+    def __init__(self, labels: Iterable[Label | None] = (), undo: UndoLog = NO_UNDO) -> None:
+        self.labels, self._undo = Labels().updated(dict(enumerate(labels))), undo
+        self._indexed: Labels | None = None  # the labels that the lookups below agree with
+        self.mend()
+
+    def mend(self) -> None:
+        """Make the lookups again, if a rollback has restored other labels."""
+        if self._indexed is not self.labels:
+            self.codes = {label: code for code, label in enumerate(self.labels) if label is not None}
+            self._kinds = Counter(map(type, self.codes))
+            self._free = [code for code, label in enumerate(self.labels) if label is None]
+            self._indexed = self.labels
+
+    def code_of(self, label: Any) -> int | None:
+        """The code of a plain str, int or bool, or else None. `True` does not find the class 1."""
+        return self.codes.get(label) if self._kinds.get(type(label)) else None
+
+    def find(self, label: Any) -> int:
+        """The code of a label that must exist."""
+        if (code := self.code_of(label := as_label(label))) is None:
+            raise NotFoundError(f"there is no class {label!r}; `classes` lists those that exist")
+        return code
 
     def check(self, labels: Iterable[Label]) -> None:
         """Refuse bools beside ints, which Python takes for equal (`True == 1`)."""
-        kinds = set(self._kinds)
+        kinds = set(+self._kinds)
         for label in labels:
             kinds.add(type(label))
             if bool in kinds and int in kinds:
                 raise InputError(f"label {label!r} would mix bools with ints, and True == 1; use one kind")
 
-    def encode(self, label: Any) -> int:
-        """The label's code, newly made if need be."""
-        if type(label) in self._kinds and label in self.codes:
-            return self.codes[label]
-        label = as_label(label)
-        self.check([label])
-        if label not in self.codes:
-            code = self.codes[label] = self._free.pop() if self._free else len(self.labels)
-            self.labels[code : code + 1] = [label]
-            self._kinds.add(type(label))
-        return self.codes[label]
+    def encode(self, labels: Sequence[Label]) -> list[int]:
+        """The code of each checked label, newly made if need be."""
+        self.check(labels)
+        if new := [label for label in dict.fromkeys(labels) if label not in self.codes]:
+            unused = itertools.chain(reversed(self._free), itertools.count(len(self.labels)))
+            self.assign(dict(zip(unused, new, strict=False)))
+        return [self.codes[label] for label in labels]
 
-    def find(self, label: Any) -> int:
-        """The code of a label that must exist."""
-        label = as_label(label)
-        if type(label) not in self._kinds or label not in self.codes:
-            raise NotFoundError(f"there is no class {label!r}; `classes` lists those that exist")
-        return self.codes[label]
-
-    def replaced(self, code: int, label: Label | None) -> "Codebook":
-        """A codebook in which the code has another label, or none."""
-        return Codebook([*self.labels[:code], label, *self.labels[code + 1 :]])
+    def assign(self, labels: Mapping[int, Label | None]) -> None:
+        """Give each of these codes a label that no other has, or free it."""
+        before, count = self.labels, len(self.labels)
+        self._undo.keep(self, "labels")
+        self._indexed = None
+        self.labels = before.updated(labels)
+        for code, label in labels.items():
+            if code < count and (old := before[code]) is not None:
+                del self.codes[old]
+                self._kinds[type(old)] -= 1
+            elif code < count:
+                del self._free[bisect.bisect_left(self._free, code)]
+            if label is None:
+                bisect.insort(self._free, code)
+            else:
+                self.codes[label] = code
+                self._kinds[type(label)] += 1
+        self._indexed = self.labels

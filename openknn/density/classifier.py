@@ -14,6 +14,7 @@ from openknn.smoothing.frames import Spread
 from openknn.smoothing.leave_one_out import Trials, best_width
 from openknn.smoothing.repeats import COPIES, stored_rows, without_repeats
 from openknn.smoothing.weighing import class_shares
+from openknn.transactions import changing, reading
 
 _DOUBT = 0.01  # keeps one mislabelled point from deciding the bandwidth
 _MOST_SHARES = 1 << 22  # that `predict_many` holds at a time
@@ -39,98 +40,101 @@ class DensityClassifier(Parzen):
 
     def __init__(self, kernel: str = "gaussian", bandwidth: Any = None, k: int | None = None) -> None:
         super().__init__(kernel, bandwidth, k, "loo")
-        self._codebook = Codebook()
+        self._codebook = Codebook(undo=self._undo)
         self._sizes: Counter[int] = Counter()
 
     @property
+    @reading
     def classes(self) -> dict[Label, int]:
         """Each label with its number of points, in the order of `predict_proba_many`'s columns."""
-        with self._lock:
-            return {self._label(code): self._sizes[code] for code in sorted(self._sizes)}
+        return {self._label(code): self._sizes[code] for code in sorted(self._sizes)}
 
+    @changing
     def learn(self, x: Any, label: Label) -> int:
         """Store one example and return its id. A new label is a new class."""
-        with self._lock:
-            return int(self._teach(self._one(x), [as_label(label)])[0])
+        return int(self._teach(self._one(x, learning=True), [as_label(label)])[0])
 
+    @changing
     def learn_many(self, X: Any, y: Any) -> np.ndarray:
         """Store an example for each row and return their ids. If one row is refused, none is stored."""
-        with self._lock:
-            vectors = self._many(X)
-            return self._teach(vectors, as_labels(y, len(vectors)))
+        vectors = self._many(X, learning=True)
+        return self._teach(vectors, as_labels(y, len(vectors)))
 
+    @reading
     def predict(self, x: Any) -> Label | None:
         """The likeliest class, or None before any example. A tie goes to the nearer class."""
-        with self._lock:
-            return self.predict_many(self._one(x))[0]
+        return self.predict_many(self._one(x))[0]
 
+    @reading
     def predict_many(self, X: Any) -> list[Label | None]:
-        with self._lock:
-            vectors, codes = self._many(X), []
-            if not len(self):
-                return [None] * len(vectors)
-            step = max(_MOST_SHARES // len(self._codebook.labels), 1)
-            for start in range(0, len(vectors), step):
-                codes += self._likeliest(self._cloud.project(vectors[start : start + step])).tolist()
-            return [self._label(code) for code in codes]
+        vectors, codes = self._many(X), []
+        if not len(self):
+            return [None] * len(vectors)
+        step = max(_MOST_SHARES // len(self._codebook.labels), 1)
+        for start in range(0, len(vectors), step):
+            codes += self._likeliest(self._cloud.project(vectors[start : start + step])).tolist()
+        return [self._label(code) for code in codes]
 
+    @reading
     def predict_proba(self, x: Any) -> dict[Label, float]:
         """The probability of each class."""
-        with self._lock:
-            return dict(zip(self.classes, self.predict_proba_many(self._one(x))[0].tolist(), strict=True))
+        return dict(zip(self.classes, self.predict_proba_many(self._one(x))[0].tolist(), strict=True))
 
+    @reading
     def predict_proba_many(self, X: Any) -> np.ndarray:
         """A row of probabilities for each row, with a column for each of `classes`."""
-        with self._lock:
-            vectors = self._many(X)
-            if not len(self):
-                return np.empty((len(vectors), 0))
-            return self._shares(self._cloud.project(vectors))[:, sorted(self._sizes)]
+        vectors = self._many(X)
+        if not len(self):
+            return np.empty((len(vectors), 0))
+        return self._shares(self._cloud.project(vectors))[:, sorted(self._sizes)]
 
+    @reading
     def log_density(self, x: Any, label: Label | None = None) -> float:
         """The log density of one class at a point, or by default that of all classes together."""
-        with self._lock:
-            return float(self._log_density(self._one(x), self._members(label))[0])
+        return float(self._log_density(self._one(x), self._members(label))[0])
 
+    @reading
     def log_density_many(self, X: Any, label: Label | None = None) -> np.ndarray:
-        with self._lock:
-            return self._log_density(self._many(X), self._members(label))
+        return self._log_density(self._many(X), self._members(label))
 
+    @reading
     def sample(self, count: int = 1, label: Label | None = None, seed: int | None = None) -> np.ndarray:
         """Draw `count` rows from one class, or by default from all."""
-        with self._lock:
-            return self._sample(count, seed, self._members(label))
+        return self._sample(count, seed, self._members(label))
 
+    @reading
     def state(self) -> archive.State:
-        with self._lock:
-            return super().state() | {"labels": list(self._codebook.labels)}
+        return super().state() | {"labels": list(self._codebook.labels)}
 
     @classmethod
     @archive.restoring()
     def from_state(cls, state: archive.State) -> Self:
         model = super().from_state(state)
-        model._codebook = Codebook(None if label is None else as_label(label) for label in state["labels"])
+        model._codebook = Codebook(
+            (None if label is None else as_label(label) for label in state["labels"]), model._undo
+        )
         model._sizes = Counter(model._cloud.values.tolist() if len(model) else ())
         if set(model._sizes) != set(model._codebook.codes.values()):
             raise ValueError("its labels and its classes disagree")
         return model
 
     def _teach(self, vectors: np.ndarray, labels: list[Label]) -> np.ndarray:
-        self._codebook.check(labels)
-        # Codes are filled in afterwards, for a refused row must leave no label behind.
-        ids = self._add(vectors, np.zeros(len(vectors), self._VALUE))
-        if codes := [self._codebook.encode(label) for label in labels]:
-            self._cloud.values[-len(codes) :] = codes
-            self._sizes.update(codes)
-            self._changed(len(ids))
-        return ids
+        codes = self._codebook.encode(labels)
+        for code in set(codes):
+            self._undo.keep_item(self._sizes, code)
+        self._sizes.update(codes)
+        return self._learn(vectors, np.array(codes, self._VALUE))
+
+    def _mend(self) -> None:
+        self._codebook.mend()
 
     def _leaving(self, values: np.ndarray) -> None:
         for code in values.tolist():
+            self._undo.keep_item(self._sizes, code)
             self._sizes[code] -= 1
             if not self._sizes[code]:
                 del self._sizes[code]
-                self._codebook = self._codebook.replaced(code, None)
+                self._codebook.assign({code: None})
 
     def _label(self, code: int) -> Any:
         return self._codebook.labels[code]

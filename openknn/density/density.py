@@ -8,6 +8,7 @@ from openknn.density.parzen import Parzen
 from openknn.smoothing.cloud import Cloud
 from openknn.smoothing.frames import Spread, log_stretch
 from openknn.smoothing.leave_one_out import Trials, best_width
+from openknn.transactions import changing, reading
 
 
 class Density(Parzen):
@@ -39,31 +40,31 @@ class Density(Parzen):
     def __init__(self, kernel: str = "gaussian", bandwidth: Any = None, k: int | None = None) -> None:
         super().__init__(kernel, bandwidth, k, "scott")
 
+    @changing
     def learn(self, x: Any) -> int:
         """Store one point and return its id."""
-        with self._lock:
-            return int(self._learn(self._one(x), np.zeros(1, self._VALUE))[0])
+        return int(self._learn(self._one(x, learning=True), np.zeros(1, self._VALUE))[0])
 
+    @changing
     def learn_many(self, X: Any) -> np.ndarray:
         """Store every row and return their ids. If one row is refused, none is stored."""
-        with self._lock:
-            vectors = self._many(X)
-            return self._learn(vectors, np.zeros(len(vectors), self._VALUE))
+        vectors = self._many(X, learning=True)
+        return self._learn(vectors, np.zeros(len(vectors), self._VALUE))
 
+    @reading
     def log_density(self, x: Any) -> float:
         """The natural log of the density at one point; minus infinity where no kernel reaches."""
-        with self._lock:
-            return float(self._log_density(self._one(x))[0])
+        return float(self._log_density(self._one(x))[0])
 
+    @reading
     def log_density_many(self, X: Any) -> np.ndarray:
         """`log_density` for each row, on all cores."""
-        with self._lock:
-            return self._log_density(self._many(X))
+        return self._log_density(self._many(X))
 
+    @reading
     def sample(self, count: int = 1, seed: int | None = None) -> np.ndarray:
         """Draw `count` rows from the density."""
-        with self._lock:
-            return self._sample(count, seed)
+        return self._sample(count, seed)
 
     def _spread(self, cloud: Cloud) -> tuple[Spread, float]:
         return Spread(cloud.vectors), len(cloud)

@@ -14,6 +14,7 @@ from openknn.smoothing.kernels import KERNELS
 from openknn.smoothing.leave_one_out import choose_probes
 from openknn.smoothing.smoother import Smoother
 from openknn.smoothing.window import Window, checked_options
+from openknn.transactions import reading
 
 RULES = ("scott", "silverman", "loo")
 _FEWEST_TO_LEAVE_OUT = 8  # with fewer points, Scott's rule stands in
@@ -36,12 +37,12 @@ class Parzen(Smoother):
         super().__init__(checked_options(kernel, bandwidth, k, RULES))
 
     @property
+    @reading
     def bandwidth(self) -> np.ndarray | None:
         """The kernel's present width along each feature. None without points, and where `k` sets it."""
-        with self._lock:
-            if not len(self) or self._fit.window.k:
-                return None
-            return kernel_widths(self._cloud.frame, self._fit.window.width)
+        if not len(self) or self._fit.window.k:
+            return None
+        return kernel_widths(self._cloud.frame, self._fit.window.width)
 
     @property
     def _patience(self) -> float:

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -63,6 +63,13 @@ class Intake:
         if isinstance(X, list | tuple) and any(map(_needs_own_check, set(map(type, X)))):
             return self._stacked(X, width, learning)
         return self._checked(as_matrix, X, width, learning)
+
+    def with_texts(self, X: Any) -> tuple[Any, list[str | None] | None]:
+        """The batch, in a form that can be read again, and each of its items that is a text."""
+        X = X.to_list() if hasattr(X, "to_list") else list(X) if isinstance(X, Iterator) else X
+        if self.encoder is None or not (isinstance(X, list | tuple) or np.ndim(X) == 1):
+            return X, None
+        return X, [item if isinstance(item, str) else None for item in X]
 
     def state(self, width: int | None) -> State:
         """A file holds no code, so of a function it notes only that there was one."""

@@ -75,7 +75,7 @@ def learn(
 def _checked(X: Any, y: Any) -> Examples:
     X, codebook = as_matrix(X, None), Codebook()
     labels = [0] * len(X) if y is None else as_labels(y, len(X))
-    codes = np.array([codebook.encode(label) for label in labels], np.int32)
+    codes = np.array(codebook.encode(labels), np.int32)
     if len(X) < 3:
         raise InputError(f"got {len(X)} rows; a metric needs at least 3 to learn from")
     if y is not None and len(codebook.codes) < 2:

@@ -7,7 +7,8 @@ import numpy as np
 from openknn.ray.index import ShardedIndex
 from openknn.ray.scratch import MEMORY_BYTES, pieces
 from openknn.ray.shards import Shards
-from openknn.recognition.points.gallery import TAUGHT, Arrays, Examples, Gallery
+from openknn.recognition.points.examples import Examples
+from openknn.recognition.points.gallery import Arrays, Gallery
 from openknn.recognition.scoring.transform import Transform
 from openknn.recognition.verdict import NONE
 
@@ -26,8 +27,8 @@ class ShardedGallery(Gallery):
         for piece in self._pieces(len(examples.ids)):
             self._take_in(examples.take(piece))
 
-    def under(self, transform: Transform) -> "ShardedGallery":
-        gallery = ShardedGallery(self._shards, transform, self.examples(slice(0)), self.recall)
+    def under(self, transform: Transform, recall: float | None = None) -> "ShardedGallery":
+        gallery = ShardedGallery(self._shards, transform, self.examples(slice(0)), recall or self.recall)
         gallery._make_room_for(self.column("codes"))
         for piece in self._pieces(len(self)):
             gallery._take_in(self.examples(piece))
@@ -46,15 +47,9 @@ class ShardedGallery(Gallery):
         return self.rows("vectors", used), places
 
     def add(
-        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, origin: int = TAUGHT
+        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, session: int
     ) -> None:
-        example = Examples.taught(np.array([id]), vector[None], code, weight)
-        example.origins[:] = origin
-        self.add_many(example, point[None])
-
-    def recode(self, slots: np.ndarray, code: int) -> None:
-        super().recode(slots, code)
-        self.index.assign(self.column("ids")[slots], codes=self.column("codes")[slots])
+        self.add_many(Examples.of(np.array([id]), vector[None], code, weight, sessions=session), point[None])
 
     def wipe(self) -> None:
         self.index.wipe()
@@ -67,6 +62,11 @@ class ShardedGallery(Gallery):
 
     def _extend(self, examples: Examples, points: np.ndarray, layout: Any) -> None:
         self.index.extend(points, examples.ids, vectors=examples.vectors, codes=examples.codes)
+
+    def _write(self, slots: np.ndarray, **columns: Any) -> None:
+        super()._write(slots, **columns)
+        if "codes" in columns:
+            self.index.assign(self.column("ids")[slots], codes=self.column("codes")[slots])
 
     def _tally(self, slots: np.ndarray, sign: int) -> None:
         for piece in self._pieces(len(slots)):

@@ -45,6 +45,7 @@ class ShardedIndex:
         self._ledger = Index(1, kind="flat", columns=columns)  # its points are all zero
         self.columns, self.slots = self._ledger.columns, self._ledger.slots
         self.slot_of, self.slots_of = self._ledger.slot_of, self._ledger.slots_of
+        self.mend = self._ledger.mend
         self._part: int | None = None  # made with the first point
         self._seq = 0
         self._owed: dict[int, tuple] = {}  # by shard, a write that it must take before anything else
@@ -95,6 +96,14 @@ class ShardedIndex:
             self._ledger.remove_many(ids)
             self._owe("discard", {"ids": ids})
             self._settle()
+
+    def discard(self, ids: Any) -> None:
+        """Remove those of these points that are here, even after a change that was broken off."""
+        self.mend()
+        ids = np.array(ids, np.int64)
+        self._ledger.discard(ids)
+        self._settle()
+        self._owe("discard", {"ids": ids})  # settled by the next call, since a shard may be missing now
 
     def wipe(self) -> None:
         """Clear the bytes of removed points from the shards' files."""

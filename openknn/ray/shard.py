@@ -54,7 +54,7 @@ class _Part:
 
     def discard(self, rows: Rows) -> None:
         """Remove those of the ids that are here."""
-        self.index.remove_many(rows["ids"][self.index.slots_of(rows["ids"]) >= 0])
+        self.index.discard(rows["ids"])
 
 
 _REQUEST: Any = reduce(operator.or_, (operation.request for operation in _WRITES.values()))
@@ -118,7 +118,7 @@ class Shard:
 
     def rows(self, part: int, name: str, ids: np.ndarray) -> np.ndarray:
         index = self._index(part)
-        return (index.points if name == "points" else index.columns[name]).take(index.slots_of(ids), 0)
+        return index.rows(name, index.slots_of(ids))
 
     def stats(self, part: int, k: int) -> Stats:
         return self._index(part).stats(k)

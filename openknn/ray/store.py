@@ -6,7 +6,7 @@ from openknn import archive
 from openknn.ray.gallery import ShardedGallery
 from openknn.ray.index import ShardedIndex
 from openknn.ray.shards import Shards
-from openknn.recognition.points.gallery import Examples
+from openknn.recognition.points.examples import Examples
 from openknn.recognition.scoring.transform import Transform
 from openknn.search.store import Store
 

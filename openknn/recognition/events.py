@@ -3,15 +3,33 @@
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from openknn.labels import Label
+from openknn.records import Session
+from openknn.transactions import NO_UNDO, UndoLog
+
+MAX_EVENT_RECORDS = 100
 
 
-class Event(msgspec.Struct, frozen=True, tag_field="event"):
-    """Something that happened to a model."""
+class Event(msgspec.Struct, frozen=True, tag_field="event", kw_only=True):
+    """Something that happened to a model.
+
+    `refs`, `metas` and `sessions` are those of the first points that caused it, or empty if these have none.
+    """
+
+    refs: list[str | None] = []
+    metas: list[Any] = []
+    sessions: list[Session | None] = []
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={value!r}" for name, value in msgspec.structs.asdict(self).items() if value != [])
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+    def __hash__(self) -> int:
+        return hash(tuple(value for value in msgspec.structs.astuple(self) if not isinstance(value, list)))
 
 
 class ClassAdded(Event, frozen=True, tag="class_added"):
@@ -39,9 +57,14 @@ class Drift(Event, frozen=True, tag="drift"):
 class Subscribers:
     """Keeps events `waiting` until the call that caused them has left the model whole."""
 
-    def __init__(self) -> None:
+    def __init__(self, undo: UndoLog = NO_UNDO) -> None:
+        self._undo = undo
         self.waiting: deque[Event] = deque()
         self._callbacks: dict[object, Callable[[Event], object]] = {}
+
+    @property
+    def has_subscribers(self) -> bool:
+        return bool(self._callbacks)
 
     def add(self, callback: Callable[[Event], object]) -> Callable[[], None]:
         """Return the function that takes the callback off again."""
@@ -55,6 +78,7 @@ class Subscribers:
 
     def post(self, event: Event) -> None:
         if self._callbacks:
+            self._undo.append((self._keep_first, len(self.waiting)))
             self.waiting.append(event)
 
     def deliver(self) -> None:
@@ -65,3 +89,7 @@ class Subscribers:
                     callback(event)
                 except Exception:  # the call has taken effect, so its caller must still get the result
                     logging.getLogger("openknn").exception("a subscriber failed on %r", event)
+
+    def _keep_first(self, count: int) -> None:
+        while len(self.waiting) > count:
+            self.waiting.pop()

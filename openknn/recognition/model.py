@@ -1,284 +1,364 @@
-"""The labelled side of a Recognizer: its examples, their labels, and the upkeep that follows each change."""
+"""The one owner of a Recognizer's points, ids, labels and options."""
 
-import numbers
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from openknn import archive
-from openknn.checks import MAX_WIDTH
-from openknn.errors import InputError, LimitError, NotFoundError
+from openknn.errors import LimitError
 from openknn.inputs.intake import Intake
 from openknn.labels import Codebook, Label, as_label
 from openknn.recognition.calibration.upkeep import Upkeep, blank_scorer
 from openknn.recognition.drift.ageing import Ageing
 from openknn.recognition.drift.displacement import Drifter
-from openknn.recognition.events import ClassAdded, Subscribers
+from openknn.recognition.events import MAX_EVENT_RECORDS, ClassAdded, Event, Subscribers
 from openknn.recognition.options import Options
-from openknn.recognition.points.gallery import INFERRED, MERGED, Examples, Gallery, denial, new_gallery
-from openknn.recognition.pruning.cap import thin
+from openknn.recognition.points import changes
+from openknn.recognition.points.examples import MERGED, Examples, class_of
+from openknn.recognition.points.records import Records
+from openknn.recognition.pruning import cap
+from openknn.recognition.pruning.merging import Cut, cuts_down_to
 from openknn.recognition.scoring.scorer import Scorer
+from openknn.recognition.verdict import NO_RECORDS, NONE, Verdict, Verdicts
+from openknn.records import NO_SESSION, Record, as_record, as_records, columns_of
+from openknn.transactions import NO_UNDO, UndoLog
 
-_FAR_OFF = 1e3
-_NO_WAY_BACK = "a merged point cannot be taken out again, but `forget` deletes its whole class"
+_NO_CODES = np.empty(0, np.int32)
 
 
 class Model:
-    """What learning, pruning, discovery and drift all work on. Each method checks before it changes anything.
+    """All edits go through here. Each is logged in `undo`, and told to the parts that derive from the points.
 
-    Until a point is stored there is no `scorer`. `admit` then lends a blank one, which becomes the
-    model's own when it is passed to `changed`.
+    The `gallery` holds the examples and denials. A pruned model also has a reserve of examples in
+    `upkeep.sample`, and a model that has observed has `Observations`. Until the first point comes, the
+    `gallery` and the `scorer` are None.
     """
 
-    def __init__(self, options: Options, intake: Intake) -> None:
-        self.upkeep, self.intake = Upkeep(options), intake
-        self.codebook, self.events = Codebook(), Subscribers()
-        self.scorer: Any = None
+    def __init__(self, options: Options, intake: Intake, undo: UndoLog) -> None:
+        self.options, self.intake, self.undo = options, intake, undo
+        self.codebook, self.records, self.events = Codebook(undo=undo), Records(undo), Subscribers(undo)
         self.next_id = 0
-        self.drifter = Drifter(self.events) if options.drift else None
-        self._ageing = Ageing()
-        self._cap, self._follows_stream = options.max_points, options.drift or options.half_life is not None
-
-    @property
-    def options(self) -> Options:
-        return self.upkeep.options
+        self.gallery: Any = None
+        self.scorer: Any = None
+        self.upkeep = Upkeep(options.seed)
+        self.observations: Any = None
+        self.drifter = Drifter(undo) if options.drift else None
+        self.ageing = Ageing(undo) if options.half_life else None
 
     @property
     def width(self) -> int | None:
-        return self.scorer and self.scorer.gallery.width
-
-    @property
-    def gallery(self) -> Gallery:
-        return (self.scorer or blank_scorer(np.ones((1, 1)), Options())).gallery
+        return self.scorer and self.gallery.width
 
     @property
     def size(self) -> int:
         """The number of labelled points, which leaves out denials."""
-        return int(self.scorer.gallery.sizes.sum()) if self.scorer else 0
+        return len(self.gallery) - self.gallery.n_denials if self.scorer else 0
 
     @property
     def has_room_for_a_class(self) -> bool:
-        return not self._cap or len(self.codebook.codes) < self._cap
+        return not self.options.max_points or len(self.codebook.codes) < self.options.max_points
 
-    def admit(self, x: Any, learning: bool = False) -> tuple[Scorer, np.ndarray]:
-        """Check a vector, and return it with the scorer that suits it."""
-        if scorer := self.scorer:
-            gallery = scorer.gallery
-            return scorer, self.intake.vector(x, gallery.width, learning).astype(gallery.dtype, copy=False)
-        vector = self.intake.vector(x, None)
-        return blank_scorer(vector[None], self.options), vector
+    # Input
 
-    def admit_many(self, X: Any, learning: bool = False) -> tuple[Scorer, np.ndarray]:
+    def admit(self, x: Any, learning: bool = False) -> np.ndarray:
+        """A checked vector, of the type in which the model keeps them."""
+        if (gallery := self.gallery) is None:
+            return self.intake.vector(x, None)
+        return self.intake.vector(x, gallery.width, learning).astype(gallery.dtype, copy=False)
+
+    def admit_many(self, X: Any, learning: bool = False) -> np.ndarray:
         vectors = self.intake.matrix(X, self.width, learning)
-        scorer: Any = self.scorer or (len(vectors) and blank_scorer(vectors, self.options))
-        return scorer, vectors.astype(scorer.gallery.dtype, copy=False) if scorer else vectors
+        return vectors.astype(self.gallery.dtype, copy=False) if self.scorer else vectors
 
-    def settle(self, vector: np.ndarray) -> None:
-        """Fix the width by an observation. The transform's origin outlasts it, so is rough."""
-        if not self.scorer:
-            fractions, exponents = np.frexp(vector)
-            rough = np.ldexp(np.round(fractions, 3), exponents)
-            self.scorer = blank_scorer(np.where(abs(rough) > _FAR_OFF, rough, 1)[None], self.options)
+    def admit_with_records(
+        self, X: Any, refs: Any, metas: Any, sessions: Any, learning: bool = False, session: Any = None
+    ) -> tuple[np.ndarray, list[Record | None] | None]:
+        """Checked vectors and their records. `session` stands for one that all the rows share."""
+        X, texts = self.intake.with_texts(X) if self.options.keep_texts else (X, None)
+        vectors = self.admit_many(X, learning)
+        sessions = sessions if session is None else [session] * len(vectors)
+        return vectors, as_records(len(vectors), refs, metas, sessions, texts)
 
-    def check_labels(self, labels: list[Label]) -> None:
+    def record_of(self, x: Any, ref: Any, meta: Any, session: Any) -> Record | None:
+        return as_record(ref, meta, session, x if self.options.keep_texts and isinstance(x, str) else None)
+
+    def scorer_for(self, vectors: np.ndarray) -> Scorer:
+        """The scorer or, while there is none, a blank one that suits these vectors."""
+        return self.scorer or blank_scorer(vectors, self.options)
+
+    def check_labels(self, labels: Sequence[Label]) -> None:
         self.codebook.check(labels)
-        if self._cap and len(self.codebook.codes.keys() | labels) > self._cap:
+        codes, most = self.codebook.codes, self.options.max_points
+        if most and len(codes) + sum(label not in codes for label in set(labels)) > most:
             raise LimitError(
-                f"max_points={self._cap} has no room for another class, as each needs a point;"
-                " forget a class, or use a model with a higher cap"
+                f"max_points={most} has no room for another class, as each needs a point;"
+                " forget a class, or raise the cap with `set_options`"
             )
 
-    def encode(self, label: Any, group: int | None = None) -> int:
-        """The code of a label that is about to get a point."""
-        label = as_label(label)
-        self.check_labels([label])
-        if label not in self.codebook.codes:
-            self.events.post(ClassAdded(label, group))
-        return self.codebook.encode(label)
+    # Output
 
-    def add(self, scorer: Scorer, id: int, vector: np.ndarray, label: Any, weight: float) -> None:
-        """Store one example."""
-        gallery, codebook = scorer.gallery, self.codebook
-        point = gallery.transform.project_one(vector)
-        is_known = type(label) in (str, int) and label in codebook.codes
-        code = codebook.encode(label) if is_known else self.encode(label)
-        if self._follows_stream:
-            self._make_way(scorer, id, vector, code)
-        gallery.add(id, vector, point, code, weight)
-        self.changed(scorer, 1)
+    def verdict(self, summary: np.ndarray, evidence: np.ndarray) -> Verdict:
+        """A batch of one, with the labels and records as they are now."""
+        records = self.records.of(evidence["id"][0].tolist()) if self.records.by_id else NO_RECORDS
+        return Verdict(summary[0], evidence[0], self.codebook.labels, records)
+
+    def verdicts(self, summary: np.ndarray, evidence: np.ndarray) -> Verdicts:
+        records = self.records.of(np.unique(evidence["id"]).tolist()) if self.records.by_id else NO_RECORDS
+        return Verdicts(summary, evidence, self.codebook.labels, records)
+
+    # Edits
+
+    def assign(self, **parts: Any) -> None:
+        """Replace some attributes."""
+        self.undo.keep(self, *parts)
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def adopt(self, scorer: Scorer) -> None:
+        """Go on with this scorer and its gallery."""
+        if scorer is not self.scorer:
+            scorer.gallery.undo = self.undo
+            self.assign(scorer=scorer, gallery=scorer.gallery)
+
+    def new_ids(self, count: int = 1) -> int:
+        """The first of `count` ids in a row."""
+        first = self.next_id
+        self.undo.append((setattr, self, "next_id", first))
+        self.next_id = first + count
+        return first
+
+    def encode(self, labels: Sequence[Label], ids: Sequence[int], group: int | None = None) -> list[int]:
+        """The code of each label, which the point with that id is about to get."""
+        self.check_labels(labels)
+        if self.events.has_subscribers:
+            founders: dict[Label, list[int]] = {}
+            for label, id in zip(labels, ids, strict=True):
+                if label not in self.codebook.codes:
+                    founders.setdefault(label, []).append(id)
+            for label, own in founders.items():
+                self.post(ClassAdded(label, group), own)
+        return self.codebook.encode(labels)
+
+    def add(
+        self, vector: np.ndarray, label: Any, weight: float, record: Record | None, id: int = NONE
+    ) -> int:
+        """Store one example: under a new id, or in place of the point that has `id`. Return the id."""
+        if self.scorer is None:
+            self.adopt(self.scorer_for(vector[None]))
+        point, code = self.gallery.transform.project_one(vector), self.codebook.code_of(label)
+        if code is None:
+            self.check_labels([label := as_label(label)])
+        vacated = _NO_CODES if id == NONE else self._renew(np.array([id]))
+        if id == NONE:
+            id = self.new_ids()
+        if record is not None or id in self.records.by_id:
+            self.records.assign({id: record})
+        if code is None:
+            (code,) = self.encode([label], [id])
+        if self.drifter or self.ageing:
+            self._make_way(id, vector, code)
+        self.gallery.add(id, vector, point, code, weight, record.session_code if record else NO_SESSION)
+        self.changed(1, vacated)
+        return id
 
     def add_many(
-        self, scorer: Scorer, examples: Examples, labels: list[Label], group: int | None = None
+        self, examples: Examples, labels: list[Label], records: list[Record | None] | None, group: int | None
     ) -> None:
-        """Store some examples, and fill in their codes."""
-        points, distinct = scorer.gallery.transform.project(examples.vectors), list(dict.fromkeys(labels))
+        """`add` for each row. It fills in the examples' codes, and the ids that are NONE."""
+        self.adopt(self.scorer_for(examples.vectors))
+        points, is_new = self.gallery.transform.project(examples.vectors), examples.ids == NONE
         self.check_labels(labels)
-        if self._follows_stream and group is None and self.size:  # each example is news to those before it
-            for id, vector, label, weight in zip(
-                examples.ids.tolist(), examples.vectors, labels, examples.weights.tolist(), strict=True
+        if (self.drifter or self.ageing) and group is None and self.size:  # each is news to those before it
+            for row, (id, weight) in enumerate(
+                zip(examples.ids.tolist(), examples.weights.tolist(), strict=True)
             ):
-                self.add(self.scorer, id, vector, label, weight)
-            examples.codes[:] = [self.codebook.codes[label] for label in labels]
+                record = records and records[row]
+                examples.ids[row] = self.add(examples.vectors[row], labels[row], weight, record or None, id)
+                examples.codes[row] = self.codebook.codes[labels[row]]
             return
-        codes = {label: self.encode(label, group) for label in distinct}
-        examples.codes[:] = [codes[label] for label in labels]
-        scorer.gallery.add_many(examples, points)
-        self.changed(scorer, len(labels))
+        vacated, count = _NO_CODES if is_new.all() else self._renew(examples.ids[~is_new]), int(is_new.sum())
+        examples.ids[is_new] = self.new_ids(count) + np.arange(count)
+        ids = examples.ids.tolist()
+        if records is not None:
+            self.records.assign(dict(zip(ids, records, strict=True)))
+            examples.sessions[:] = [record.session_code if record else NO_SESSION for record in records]
+        examples.codes[:] = self.encode(labels, ids, group)
+        self.gallery.add_many(examples, points)
+        self.changed(len(ids), vacated)
 
-    def changed(self, scorer: Scorer, count: int) -> None:
-        """Do the upkeep that is due now that `count` points have come, gone or changed class."""
-        self.scorer, upkeep, n_classes = scorer, self.upkeep, len(self.codebook.codes)
-        if self._cap and len(scorer.gallery) > self._cap and self.size > self._cap:
-            if (
-                count > upkeep.changes
-            ):  # most of the data is new, so choose the transform before merging in it
-                self.scorer = upkeep.after(scorer, count, n_classes)
-                thin(self.scorer.gallery, upkeep, self._cap)
-                self.scorer = upkeep.calibrate(self.scorer)
-                return
-            thin(scorer.gallery, upkeep, self._cap)
-        self.scorer = upkeep.after(scorer, count, n_classes)
+    def take_out(self, ids: np.ndarray) -> np.ndarray:
+        """Remove points of any kind, with their records. Return the codes that the gallery lost.
 
-    def find(self, id: Any) -> int:
-        """The slot of a point that can be taken out or relabelled."""
-        gallery = self.gallery
-        try:
-            slot = gallery.find(id)
-        except NotFoundError as error:
-            merged = (
-                "" if self.upkeep.sample.reserve is None else f". Pruning may have merged it: {_NO_WAY_BACK}"
-            )
-            raise NotFoundError(f"{error}, or that of a recent observation{merged}") from None
-        origin = gallery.column("origins")[slot]
-        if origin == MERGED or (origin == INFERRED and gallery.column("weights")[slot] > 1):
-            raise InputError(f"point {id} has been merged with others, and {_NO_WAY_BACK}")
-        return slot
+        Pass those on to `changed`, unless no class can have been emptied.
+        """
+        codes = self._vacate(ids)
+        self.records.drop(ids.tolist())
+        return codes
 
-    def remove(self, slots: np.ndarray) -> None:
-        """Delete some points. A class goes with its last one."""
-        gallery = self.gallery
-        ids, codes = gallery.column("ids")[slots], gallery.column("codes")[slots]
-        gallery.remove_many(ids)
-        self.upkeep.sample.discard("hosts", ids)
-        self._points_left(codes)
-
-    def retract(self, label: Any) -> int:
-        """Delete the self-labelled points of one class, or of all. Return their number."""
-        is_meant = self.gallery.column("origins") == INFERRED
-        if label is not None:
-            is_meant &= self.gallery.column("codes") == self.codebook.find(label)
-        if count := int(np.count_nonzero(is_meant)):
-            self.remove(np.flatnonzero(is_meant))
-        return count
-
-    def relabel(self, slot: int, label: Any) -> None:
-        gallery, code = self.gallery, self.encode(label)
-        before = gallery.column("codes")[[slot]]
-        gallery.recode(np.array([slot]), code)
-        gallery.confirm(slot)
-        self.upkeep.sample.recode("ids", gallery.column("ids")[slot], code)
-        self._points_left(before)
-
-    def rename(self, old: Any, new: Any) -> None:
-        code, new = self.codebook.find(old), as_label(new)
-        others = self.codebook.replaced(code, None)
-        others.check([new])
-        if new not in others.codes:
-            self.codebook = self.codebook.replaced(code, new)
-            return
-        gallery, target = self.gallery, others.codes[new]
-        for before, after in (code, target), (denial(code), denial(target)):
-            gallery.recode(gallery.slots_of_class(before), after)
-        self.upkeep.sample.recode("codes", code, target)
-        if code in self.upkeep.tuned_on:
-            self.upkeep.tuned_on.add(target)
-        self.codebook, self.scorer = others, self.upkeep.calibrate(self.scorer)
+    def recode(self, slots: np.ndarray, code: int) -> np.ndarray:
+        """Make taught examples of a class out of stored points. Return the codes that they had."""
+        before = self.gallery.column("codes")[slots]
+        self.gallery.recode(slots, code, confirm=True)
+        self.tell(changes.Relabelled(self.gallery.column("ids")[slots], code))
+        return before
 
     def drop_classes(self, codes: list[int]) -> None:
+        """Remove some classes, with their denials."""
+        self.take_out(self.gallery.column("ids")[self.gallery.slots_of_classes(codes)])
+        self.codebook.assign(dict.fromkeys(codes))
+        self.tell(changes.ClassesDropped(codes))
+
+    def cut(self, cut: Cut) -> None:
+        """Merge or drop points, as pruning has planned. Call `tidy_records` after the last cut."""
         gallery = self.gallery
-        marks = gallery.column("codes")
-        gallery.remove_many(gallery.column("ids")[np.isin(np.maximum(marks, denial(marks)), codes)])
-        for code in codes:
-            self.codebook = self.codebook.replaced(code, None)
-        self.scorer = self.upkeep.without(self.scorer, codes)
-        self.gallery.wipe()
+        gallery.remove_many(cut.ids)
+        if len(cut.prototypes.ids):
+            gallery.add_many(cut.prototypes, gallery.transform.project(cut.prototypes.vectors))
+        self.tell(changes.Merged(cut.ids, cut.hosts))
 
-    def set_metric(self, metric: Any) -> None:
-        options = Options.checked(**msgspec.structs.asdict(self.options) | {"metric": metric})
-        upkeep = self.upkeep.with_options(options)
-        self.scorer = self.scorer and upkeep.tune(self.scorer)[0]
-        self.upkeep = upkeep
+    def keep_in_reserve(self, is_kept: np.ndarray) -> None:
+        """Remove the other examples of the reserve. Those that are stored too stay in the gallery."""
+        reserved = self.upkeep.sample.ids
+        self.own_upkeep().sample.keep(is_kept)
+        self._release(reserved[~is_kept])
 
-    def widen(self, width: Any) -> None:
-        if not self.scorer:
+    def tidy_records(self) -> None:
+        """After pruning: a point that has gone has no record, and a merged one keeps at most its session."""
+        if not self.records.by_id:
             return
-        gallery, sample = self.gallery, self.upkeep.sample
-        if not isinstance(width, numbers.Integral) or not gallery.width <= int(width) <= MAX_WIDTH:
-            raise InputError(
-                f"width must be a whole number from {gallery.width} to {MAX_WIDTH:,}; got {width!r:.80}"
+        ids = np.fromiter(self.records.by_id, np.int64)
+        self._release(ids)
+        slots = self.gallery.index.slots_of(ids)
+        slots = slots[(slots >= 0) & (self.gallery.column("origins")[slots] & MERGED > 0)]
+        ids, sessions = (self.gallery.column(name)[slots].tolist() for name in ("ids", "sessions"))
+        self.records.assign(
+            {
+                id: Record(session=self.records.by_id[id].session) if session else None
+                for id, session in zip(ids, sessions, strict=True)
+            }
+        )
+
+    # What follows an edit
+
+    def tell(self, change: changes.Change) -> None:
+        reserved = self.upkeep.sample.ids
+        for part in self.own_upkeep(), self.observations, self.ageing:
+            if part is not None:
+                part.follow(change)
+        if len(self.upkeep.sample.ids) < len(reserved):
+            self._release(reserved)
+
+    def post(self, event: Event, ids: Sequence[int]) -> None:
+        """Send an event, with the records of the points that it is about."""
+        if records := self.records.of(ids := ids[:MAX_EVENT_RECORDS]):
+            event = msgspec.structs.replace(event, **columns_of(records, ids))
+        self.events.post(event)
+
+    def changed(self, count: int, vacated: np.ndarray = _NO_CODES, erased: Sequence[int] = ()) -> None:
+        """Do what is due now that `count` points have come, gone or changed class.
+
+        `vacated` are the codes of those that went, and a class goes with its last example. What was measured
+        on such a class, or on the `erased` ones, is measured again.
+        """
+        upkeep, most = self.upkeep, self.options.max_points
+        self.undo.append((setattr, upkeep, "changes", upkeep.changes))
+        upkeep.changes += count
+        if len(vacated):
+            emptied = [code for code in set(vacated.tolist()) if code >= 0 and not self.gallery.sizes[code]]
+            if emptied:
+                self.drop_classes(emptied)
+            erased = [*erased, *emptied]
+        if erased:
+            self.refit(Upkeep.without, erased)
+            self.gallery.wipe()
+        if most and self.size > most:
+            if 2 * count > upkeep.changes:  # most of the data is new, so choose the transform before merging
+                self._catch_up(count)
+                self.thin()
+                self.refit(Upkeep.calibrate)
+                return
+            self.thin()
+        if self.upkeep.is_due(count, len(self.gallery), len(self.codebook.codes)):
+            self._catch_up(count)
+
+    def thin(self) -> None:
+        """Merge a gallery that has outgrown its cap."""
+        most = self.options.max_points or self.size
+        factors, counts = cap.fading(self.gallery, self.upkeep.sample, self.options.drift)
+        if factors.min() < 1:
+            self.gallery.reweigh(factors[class_of(self.gallery.column("codes"))])
+            self.tell(changes.Reweighed(factors))
+            self.keep_in_reserve(counts)
+        self.own_upkeep().set_sample_aside(self.gallery, self.options, most)
+        for cut in cuts_down_to(self.gallery, self.upkeep.sample.ids, cap.target(most), cap.BLOCK):
+            self.cut(cut)
+        self.tidy_records()
+
+    def refit(self, method: Callable[..., Scorer], *arguments: Any) -> None:
+        """Go on with the scorer that one of `Upkeep`'s methods gives."""
+        self.adopt(method(self.own_upkeep(), self.scorer, self.options, *arguments))
+
+    def own_upkeep(self) -> Upkeep:
+        """The upkeep, for changing. It is a copy, so a rollback need only put the original back."""
+        self.assign(upkeep=self.upkeep.copy())
+        return self.upkeep
+
+    def draft(self) -> "Model":
+        """A copy of the examples to try cuts on."""
+        draft = copy.copy(self)
+        draft.undo, draft.records, draft.observations, draft.ageing = NO_UNDO, Records(NO_UNDO), None, None
+        draft.adopt(Scorer(self.gallery.under(self.gallery.transform), self.scorer.voting, self.scorer.rule))
+        draft.own_upkeep()
+        return draft
+
+    def mend(self) -> None:
+        """After a rollback, make again what is derived from the restored points and labels."""
+        for part in self.codebook, self.gallery, self.observations and self.observations.held:
+            if part is not None:
+                part.mend()
+
+    def _catch_up(self, count: int) -> None:
+        self.refit(Upkeep.catch_up, count, len(self.codebook.codes))
+
+    def _vacate(self, ids: np.ndarray) -> np.ndarray:
+        slots = self.gallery.index.slots_of(ids)
+        codes = self.gallery.column("codes")[slots[slots >= 0]]
+        self.gallery.remove_many(ids[slots >= 0])
+        self.tell(changes.Removed(ids))
+        return codes
+
+    def _renew(self, ids: np.ndarray) -> np.ndarray:
+        """Free some ids for the examples that take their places. Return the codes that the gallery lost."""
+        codes = self._vacate(ids)
+        self.tell(changes.Renewed(ids))
+        return codes
+
+    def _release(self, ids: np.ndarray) -> None:
+        """Drop the records of those of these points that no part holds any more."""
+        if self.records.by_id:
+            ids = np.setdiff1d(ids[self.gallery.index.slots_of(ids) < 0], self.upkeep.sample.ids)
+            self.records.drop(
+                (np.setdiff1d(ids, self.observations.ids) if self.observations else ids).tolist()
             )
-        if self.intake.columns or not isinstance(self.options.metric, str | None):
-            raise InputError(
-                "named columns or a metric object fix this model's width, so it takes no new features"
-            )
-        examples = gallery.examples(slice(None)).widened(int(width))
-        typical = examples.vectors[:64] if len(gallery) else np.ones((1, int(width)))
-        transform = blank_scorer(typical, self.options).gallery.transform  # serves until `tune` has chosen
-        if sample.reserve is not None:
-            sample.reserve = sample.reserve._replace(examples=sample.reserve.examples.widened(int(width)))
-        wider = new_gallery(transform, examples, self.options.recall, self.options.store)
-        self.scorer = self.upkeep.tune(Scorer(wider, self.scorer.voting, self.scorer.rule))[0]
 
-    def state(self) -> archive.State:
-        return {
-            "options": self.options.state(),
-            "labels": list(self.codebook.labels),
-            "next_id": self.next_id,
-            "intake": self.intake.state(self.width),
-            "decider": self.scorer and self.scorer.state(),
-            "upkeep": self.upkeep.state(),
-            "drift": self.drifter and self.drifter.state(),
-            "ageing": msgspec.to_builtins(self._ageing),
-        }
-
-    @classmethod
-    def from_state(cls, state: archive.State, store: Any) -> "Model":
-        options, labels = Options.from_state(state["options"], store), state["labels"]
-        scorer: Any = state["decider"] and Scorer.from_state(state["decider"], options, len(labels))
-        width = scorer and scorer.gallery.width
-        model = cls(options, Intake.from_state(state["intake"], width, state.get("encoder")))
-        model.codebook = Codebook(None if label is None else as_label(label) for label in labels)
-        model.scorer, model.next_id = scorer, int(state["next_id"])
-        model.upkeep = Upkeep.from_state(state["upkeep"], options)
-        model._ageing = msgspec.convert(state["ageing"], Ageing)
-        if model.drifter:
-            model.drifter.restore(state["drift"])
-        model.upkeep.sample.check(model.gallery)
-        if sorted(model.codebook.codes.values()) != np.flatnonzero(model.gallery.sizes).tolist():
-            raise ValueError("its labels and its classes disagree")
-        return model
-
-    def _make_way(self, scorer: Scorer, id: int, vector: np.ndarray, code: int) -> None:
-        """Delete the points that a new example displaces or outdates, but never the whole of a class."""
-        gallery, sample, ids = scorer.gallery, self.upkeep.sample, []
+    def _make_way(self, id: int, vector: np.ndarray, code: int) -> None:
+        """Remove the points that a new example displaces or outdates, but never the whole of a class."""
+        gallery, ids = self.gallery, list[int]()
         if self.drifter:
-            onset, ids = self.drifter.onset, self.drifter.contradicted(scorer, id, vector, code)
-            if self.drifter.onset != onset:
-                self.upkeep.expect_news()
-        if self.options.half_life:
-            ids += self._ageing.expired(gallery, sample, self.options.half_life, id)
+            ids, event = self.drifter.contradicted(self.scorer, self.next_id - 1, vector, code)
+            if event:
+                self.post(event, [id])
+                self.own_upkeep().expect_news()
+        if self.ageing and self.ageing.count(half_life := self.options.half_life or 1, self.next_id - 1):
+            factor, is_old, expired = self.ageing.step(gallery, half_life)
+            gallery.reweigh(np.where(is_old, 1, factor))
+            self.tell(changes.Reweighed(np.full(len(gallery.sizes), factor)))
+            self.keep_in_reserve(~self.ageing.are_old(self.upkeep.sample.ids))
+            ids += expired
         if ids:
             gone = np.unique(ids)[::-1]
             codes = gallery.column("codes")[gallery.index.slots_of(gone)]
             classes, newest, counts = np.unique(codes, return_index=True, return_counts=True)
-            gone = np.delete(gone, newest[counts == gallery.sizes[classes]])
-            gallery.remove_many(gone)
-            sample.discard("hosts", gone)
-
-    def _points_left(self, codes: np.ndarray) -> None:
-        sizes = self.gallery.sizes
-        if emptied := [code for code in set(codes.tolist()) if code >= 0 and not sizes[code]]:
-            self.drop_classes(emptied)
-        else:
-            self.changed(self.scorer, len(codes))
+            self.take_out(np.delete(gone, newest[counts == gallery.sizes[classes]]))

@@ -1,23 +1,23 @@
 """A Recognizer's options, checked once."""
 
-import math
-import numbers
+import reprlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from openknn import archive
 from openknn import metric as metrics
 from openknn.errors import InputError
 from openknn.metric.base import Metric
+from openknn.search.index import as_recall
 from openknn.search.space import Space
-from openknn.settings import as_choice, as_count
+from openknn.settings import as_choice, as_count, as_number, as_switch
 
 VOTES = ("local", "uniform", "distance", "kernel")
 MAX_K = 1_024
+_RULES = ("false_reject", "false_accept", "threshold")
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,6 +35,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     auto_enroll: bool = False
     drift: bool = False
     half_life: int | None = None
+    keep_texts: bool = False
     seed: int = 0
     store: Any = None  # where the points are, which is no part of the model
 
@@ -43,7 +44,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         """Options of plain types, or an error that names the one at fault. None stands for the default."""
         given = {name: _CHECKS[name](value, name) for name, value in given.items() if value is not None}
         options = cls(**given)
-        rules = [name for name in ("false_reject", "false_accept", "threshold") if name in given]
+        rules = [name for name in _RULES if name in given]
         if len(rules) > 1:
             raise InputError(f"{' and '.join(rules)} each set the threshold; give only one of them")
         if options.ood_threshold is not None and options.ood_threshold < (options.threshold or 0):
@@ -51,6 +52,17 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
                 f"ood_threshold={options.ood_threshold:g} is below threshold={options.threshold:g}; raise it"
             )
         return options
+
+    def updated(self, given: dict[str, Any]) -> "Options":
+        """These options with some changed. A new way to set the threshold takes the place of the old one."""
+        kept = self._of_the_model()
+        if unknown := given.keys() - kept.keys():
+            raise InputError(
+                f"cannot set {reprlib.repr(min(unknown))}; choose from {', '.join(kept)}, encoder"
+            )
+        if any(given.get(name) is not None for name in _RULES):
+            kept |= dict.fromkeys(_RULES)
+        return msgspec.structs.replace(Options.checked(**kept | given), store=self.store)
 
     def state(self) -> archive.State:
         metric = metrics.to_state(self.metric) if isinstance(self.metric, Metric) else self.metric
@@ -87,28 +99,13 @@ def as_store(value: Any, name: str) -> Any:
     return value
 
 
-def _number(fits: Callable[[Any], bool], wanted: str) -> Callable[[Any, str], float]:
-    def check(value: Any, name: str) -> float:
-        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not fits(value):
-            raise InputError(f"{name} must be {wanted}; got {value!r}")
-        return float(value)
-
-    return check
-
-
-def _switch(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be True or False; got {value!r}")
-    return bool(value)
-
-
 def _metric(value: Any, name: str) -> Any:
     space = Space(value)
     return space.name if isinstance(value, str) else value
 
 
-_rate = _number(lambda rate: 0 < rate < 1, "a share between 0 and 1, such as 0.05")
-_distance = _number(lambda distance: 0 <= distance <= math.inf, "a distance of zero or more")
+_rate = partial(as_number, fits=lambda rate: 0 < rate < 1, wanted="a share between 0 and 1, such as 0.05")
+_distance = partial(as_number, fits=lambda distance: distance >= 0, wanted="a distance of zero or more")
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "false_reject": _rate,
     "false_accept": _rate,
@@ -119,9 +116,10 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "metric": _metric,
     "store": as_store,
     "max_points": as_count,
-    "recall": _number(lambda recall: 0 < recall <= 1, "above 0 and at most 1, such as 0.95"),
-    "auto_enroll": _switch,
-    "drift": _switch,
+    "recall": as_recall,
+    "auto_enroll": as_switch,
+    "drift": as_switch,
     "half_life": as_count,
+    "keep_texts": as_switch,
     "seed": partial(as_count, least=0),
 }

@@ -1,9 +1,7 @@
 """The Recognizer: checks what callers pass, and hands it to the part whose job it is."""
 
 import os
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,28 +10,31 @@ from openknn import archive
 from openknn.errors import InputError
 from openknn.inputs.intake import Intake
 from openknn.labels import Label, as_label, as_labels
-from openknn.recognition.calibration import review
+from openknn.recognition import editing, forgetting, integrity, listing, reconfiguring, saving
+from openknn.recognition.calibration import review, tuning
 from openknn.recognition.calibration.fitting import Rates
 from openknn.recognition.calibration.review import Enrolment, Suspect
 from openknn.recognition.calibration.tuning import Tuning
-from openknn.recognition.discovery.discoverer import Discoverer, no_such_group
+from openknn.recognition.calibration.upkeep import Upkeep
+from openknn.recognition.discovery.discoverer import Discoverer
 from openknn.recognition.discovery.groups import Group
 from openknn.recognition.events import Event
 from openknn.recognition.model import Model
 from openknn.recognition.options import Options, as_store
-from openknn.recognition.points.gallery import Examples, denial
 from openknn.recognition.points.weights import as_weight, as_weights
 from openknn.recognition.pruning.pruner import Pruning, prune
-from openknn.recognition.scoring.scorer import Scorer
-from openknn.recognition.scoring.transform import GivenTransform
+from openknn.recognition.results import Example, Forgotten, new_inputs
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
+from openknn.records import Session, as_column, as_session
+from openknn.transactions import Transactional, UndoLog, changing, reading
 
 
-class Recognizer:
+class Recognizer(Transactional):
     """Names points of the classes that it has been shown, and says when a point is of none of them.
 
     No option is required: what is left out is chosen from the labelled data, and chosen again as that
-    grows. The first point stored or observed sets the width. Threads may share a Recognizer.
+    grows. The first point stored or observed sets the width. Threads may share a Recognizer, and a call is
+    applied entirely or not at all.
 
     Parameters
     ----------
@@ -64,6 +65,8 @@ class Recognizer:
     encoder : str or function
         Lets every call take items in place of vectors: the name of a text embedding model, or a
         function from one item to its vector.
+    keep_texts : bool
+        Keep the text that the encoder made each vector from, for `examples` and `reembed`.
     seed : int
         The same seed and the same calls give the same model.
     store : openknn.ray.ShardedStore
@@ -96,245 +99,283 @@ class Recognizer:
         drift: bool = False,
         half_life: int | None = None,
         encoder: Any = None,
+        keep_texts: bool = False,
         seed: int = 0,
         store: Any = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Options.__struct_fields__}
-        self._model = Model(Options.checked(**given), Intake(encoder))
-        self._discoverer: Discoverer | None = None  # from the first observation on
-        self._make_locks()
+        self._own(Model(Options.checked(**given), Intake(encoder), UndoLog()))
 
     # Learning
 
-    def learn(self, x: Any, label: Label, weight: float = 1.0) -> int:
+    @changing
+    def learn(
+        self,
+        x: Any,
+        label: Label,
+        weight: float = 1.0,
+        ref: str | None = None,
+        meta: Any = None,
+        session: Session | None = None,
+    ) -> int:
         """Store one example and return its id. A new label is a new class.
 
-        A weight of 2 gives the example twice the say of its neighbours.
+        Parameters
+        ----------
+        weight : float
+            A weight of 2 gives the example twice the say of its neighbours.
+        ref : str
+            Your own name for it. If a point has this ref already, the example takes its place and its id.
+        meta : JSON value
+            Anything small that should come back with it.
+        session : str or int
+            The sitting, recording or device that it came from.
         """
-        with self._write_lock:
-            model = self._model
-            (scorer, vector), id = model.admit(x, learning=True), model.next_id
-            model.add(scorer, id, vector, label, as_weight(weight))
-            model.next_id += 1
-            if model.events.waiting:
-                model.events.deliver()
-            return id
-
-    def learn_many(self, X: Any, y: Any, weights: Any = None) -> np.ndarray:
-        """Store an example for each row and return their ids. If any row is refused, none is stored."""
-        with self._changing() as model:
-            scorer, vectors = model.admit_many(X, learning=True)
-            return self._teach(scorer, vectors, as_labels(y, len(vectors)), weights).ids
-
-    def enroll(self, label: Label, X: Any) -> Enrolment:
-        """Store a few examples of one class, new or not. Report look-alike classes and odd examples."""
-        with self._changing() as model:
-            label, (scorer, vectors) = as_label(label), model.admit_many(X, learning=True)
-            if not len(vectors):
-                raise InputError(f"got no examples of {label!r}; give at least one")
-            code = model.codebook.codes.get(label, NONE)
-            lookalikes = review.lookalikes(scorer, vectors, code, model.codebook.labels)
-            examples = self._teach(scorer, vectors, [label] * len(vectors), None)
-            return Enrolment(
-                label, examples.ids.tolist(), lookalikes, review.odd_rows(model.scorer, examples)
+        model = self._model
+        vector, record = model.admit(x, learning=True), model.record_of(x, ref, meta, session)
+        if record is not None and record.ref in model.records.ids:
+            return int(
+                editing.teach(model, vector[None], [as_label(label)], as_weight(weight), [record]).ids[0]
             )
+        return model.add(vector, label, as_weight(weight), record)
 
-    def deny(self, x: Any, label: Label) -> int:
+    @changing
+    def learn_many(
+        self, X: Any, y: Any, weights: Any = None, refs: Any = None, metas: Any = None, sessions: Any = None
+    ) -> np.ndarray:
+        """`learn` for each row, with one entry for each in the other arguments. Return the ids."""
+        vectors, records = self._model.admit_with_records(X, refs, metas, sessions, learning=True)
+        labels, weights = as_labels(y, len(vectors)), as_weights(weights, len(vectors))
+        return editing.teach(self._model, vectors, labels, weights, records).ids
+
+    @changing
+    def enroll(
+        self, label: Label, X: Any, refs: Any = None, metas: Any = None, session: Session | None = None
+    ) -> Enrolment:
+        """Store a few examples of one class, new or not. Report look-alike classes and odd examples."""
+        model, label = self._model, as_label(label)
+        session = None if session is None else as_session(session)
+        vectors, records = model.admit_with_records(X, refs, metas, None, learning=True, session=session)
+        if not len(vectors):
+            raise InputError(f"got no examples of {label!r}; give at least one")
+        code = model.codebook.codes.get(label, NONE)
+        lookalikes = (
+            review.lookalikes(model.scorer, vectors, code, model.codebook.labels) if model.size else []
+        )
+        examples = editing.teach(model, vectors, [label] * len(vectors), 1, records)
+        return Enrolment(label, examples.ids.tolist(), lookalikes, review.odd_rows(model.scorer, examples))
+
+    @changing
+    def deny(
+        self, x: Any, label: Label, ref: str | None = None, meta: Any = None, session: Session | None = None
+    ) -> int:
         """Record that `x` is not of this class, nor is any point nearer to it than to the class's examples.
 
         Returns an id, by which `remove` takes the denial back.
         """
-        with self._changing() as model:
-            code, (scorer, vector) = model.codebook.find(label), model.admit(x)
-            point = scorer.gallery.transform.project_one(vector)
-            scorer.gallery.add(model.next_id, vector, point, denial(code), 1.0)
-            model.next_id += 1
-            return model.next_id - 1
+        return editing.deny(self._model, x, label, self._model.record_of(x, ref, meta, session))
 
     # Asking
 
+    @reading
     def recognize(self, x: Any) -> Verdict:
         """The verdict on one point. Changes nothing."""
-        with self._lock:
-            scorer, vector = self._model.admit(x)
-            summary, evidence = scorer.one(vector)
-            return Verdict(summary[0], evidence[0], self._model.codebook.labels)
+        model = self._model
+        vector = model.admit(x)
+        return model.verdict(*(model.scorer or model.scorer_for(vector[None])).one(vector))
 
+    @reading
     def recognize_many(self, X: Any, distinct: bool = False) -> Verdicts:
         """The verdict on each row, computed on all cores.
 
         With `distinct`, the rows are different individuals, such as the faces in one photo. Each class
         then goes to the row that fits it best, and the others are judged without it.
         """
-        with self._lock:
-            scorer, vectors = self._model.admit_many(X)
-            if not len(vectors):
-                return self._no_verdicts()
-            return Verdicts(*scorer.many(vectors, bool(distinct)), self._model.codebook.labels)
+        model = self._model
+        if not len(vectors := model.admit_many(X)):
+            return _no_verdicts()
+        return model.verdicts(*model.scorer_for(vectors).many(vectors, bool(distinct)))
 
+    @reading
+    def examples(
+        self,
+        label: Label | None = None,
+        session: Session | None = None,
+        origin: str | None = None,
+        after: int | None = None,
+        limit: int | None = None,
+    ) -> list[Example]:
+        """The labelled points, of one class or session or of all, in the order of their ids.
+
+        Parameters
+        ----------
+        origin : {"taught", "self-labelled", "merged", "denied", "observed", "reserve"}
+            Only the points of this origin. The last three are listed in no other way.
+        after, limit : int
+            For a page: at most `limit` points, with ids above `after`.
+        """
+        return listing.examples(self._model, label, session, origin, after, limit)
+
+    @reading
     def held_out_novelty(self, ids: Any) -> list[float]:
         """The novelty that each of these stored examples would have if it had not been learned."""
-        with self._lock:
-            gallery = self._model.gallery
-            slots = np.array([gallery.find(id) for id in ids], int)
-            if not len(slots):
-                return []
-            return review.held_out(self._model.scorer, gallery.examples(slots))[0]["novelty"].tolist()
+        if not (ids := as_column(ids, "ids")):
+            return []
+        examples = editing.stored(self._model, ids)
+        return review.held_out(self._model.scorer, examples)[0]["novelty"].tolist()
 
+    @reading
     def suspects(self) -> list[Suspect]:
         """The examples whose labels are likely wrong, surest first."""
-        with self._lock:
-            return review.suspects(self._model.scorer, self._model.codebook.labels) if len(self) else []
+        model = self._model
+        return review.suspects(model.scorer, model.codebook.labels, model.records.by_id) if model.size else []
+
+    @reading
+    def check(self) -> None:
+        """Make sure that the points, labels, records and index agree, or raise `DamagedFileError`."""
+        with archive.restoring("the model"):
+            integrity.check_contents(self._model)
+            integrity.check_derived(self._model)
 
     @property
+    @reading
     def classes(self) -> dict[Label, int]:
         """Each label, with its number of stored points."""
-        with self._lock:
-            model = self._model
-            codes = sorted((code, label) for label, code in model.codebook.codes.items())
-            return {label: int(model.gallery.sizes[code]) for code, label in codes}
+        model = self._model
+        labels = enumerate(model.codebook.labels)
+        return {label: int(model.gallery.sizes[code]) for code, label in labels if label is not None}
 
     @property
+    @reading
     def rates(self) -> Rates:
         """The estimated false rejections and false accepts at the present threshold."""
         return self._model.upkeep.rates
 
     @property
+    @reading
     def novelty_threshold(self) -> float | None:
         """The novelty above which a point is not known. None until there is an example."""
-        with self._lock:
-            return float(self._model.scorer.rule.threshold) if self._model.size else None
+        return float(self._model.scorer.rule.threshold) if self._model.size else None
 
     @property
+    @reading
     def options(self) -> dict[str, Any]:
         """The options that were given."""
         return self._model.options.given | ({} if self.encoder is None else {"encoder": self.encoder})
 
     @property
+    @reading
     def encoder(self) -> Any:
         """What turns items into vectors. A file cannot hold a function, so set it again after `load`."""
         return self._model.intake.encoder
 
     @encoder.setter
+    @reading
     def encoder(self, encoder: Any) -> None:
-        with self._lock:
-            self._model.intake = Intake(encoder, self._model.intake.columns)
+        self._model.intake = Intake(encoder, self._model.intake.columns)
 
     @property
+    @reading
     def columns(self) -> list[str] | None:
         """The first stored point's column names. Later frames and dicts are matched to them."""
-        with self._lock:
-            return list(self._model.intake.columns) if self.width and self._model.intake.columns else None
+        return list(self._model.intake.columns) if self._model.width and self._model.intake.columns else None
 
     @property
+    @reading
     def width(self) -> int | None:
         """How many values a vector has. None until one is stored."""
         return self._model.width
 
+    @reading
     def __len__(self) -> int:
-        with self._lock:
-            return self._model.size
+        return self._model.size
 
     def __repr__(self) -> str:
         return f"<Recognizer: {len(self):,} points in {len(self._model.codebook.codes):,} classes>"
 
     # Discovering
 
-    def observe(self, x: Any) -> Verdict:
+    @changing
+    def observe(
+        self, x: Any, ref: str | None = None, meta: Any = None, session: Session | None = None
+    ) -> Verdict:
         """The verdict on an unlabelled point of the stream, with an id and, if it is novel, its group.
 
         The latest 4,096 novel points are held, to be grouped. So many others are kept too, so that
-        `relabel` can give any of them a label that arrives late.
+        `relabel` can give any of them a label that arrives late. The other arguments are those of `learn`.
         """
-        with self._write_lock:
-            model = self._model
-            scorer, vector = model.admit(x)
-            summary, evidence = scorer.one(vector)
-            fields, discoverer = summary[0], self._discoverer or self._start_discovering(vector)
-            verdict = Verdict(fields, evidence[0], model.codebook.labels)
-            fields["id"], group = discoverer.note(vector, fields.item(), verdict.evidence)
-            if group != NONE:
-                fields["group"] = group
-            if model.events.waiting:
-                model.events.deliver()
-            return verdict
+        model = self._model
+        return self._discoverer.observe(model.admit(x), model.record_of(x, ref, meta, session))
 
-    def observe_many(self, X: Any) -> Verdicts:
+    @changing
+    def observe_many(self, X: Any, refs: Any = None, metas: Any = None, sessions: Any = None) -> Verdicts:
         """`observe` for each row, in order."""
-        with self._changing() as model:
-            scorer, vectors = model.admit_many(X)
-            if not len(vectors):
-                return self._no_verdicts()
-            if isinstance(scorer.gallery.transform, GivenTransform):
-                scorer.gallery.transform.space.rows(vectors)  # refuses a bad row before any is held
-            discoverer = self._discoverer or self._start_discovering(vectors[0])
-            return Verdicts(*discoverer.observe_many(vectors), model.codebook.labels)
+        vectors, records = self._model.admit_with_records(X, refs, metas, sessions)
+        return self._discoverer.observe_many(vectors, records) if len(vectors) else _no_verdicts()
 
+    @reading
     def groups(self) -> list[Group]:
         """The novel things that keep turning up, largest first, and then the fringes of known classes."""
-        with self._lock:
-            return self._discoverer.groups() if self._discoverer else []
+        return self._discoverer.groups()
 
+    @reading
     def nearest_group(self, x: Any) -> int | None:
         """The group that is nearer to a point than any class is, if there is one. Changes nothing."""
-        with self._lock:
-            vector = self._model.admit(x)[1]
-            group = self._discoverer.nearest_group(vector) if self._discoverer else NONE
-            return None if group == NONE else group
+        group = self._discoverer.nearest_group(self._model.admit(x))
+        return None if group == NONE else group
 
+    @changing
     def name(self, group: int, label: Label) -> int:
         """Make a group a class, or add it to the class that has this label. Return its size.
 
         Its points keep their ids. They count as self-labelled: they vote, but do not calibrate, and
         `retract` takes them back.
         """
-        with self._changing():
-            return self._discoverer_of(group).name(group, label)
+        return self._discoverer.name(group, label)
 
+    @changing
     def dismiss(self, group: int) -> None:
         """Delete a group's points."""
-        with self._changing():
-            self._discoverer_of(group).dismiss(group)
+        self._discoverer.dismiss(group)
 
+    @changing
     def retract(self, label: Label | None = None) -> int:
         """Delete the points that `name` or `auto_enroll` gave to a class, or to any. Return their number."""
-        with self._changing() as model:
-            return model.retract(label)
+        return editing.retract(self._model, label)
 
     # Correcting
 
-    def remove(self, id: int) -> None:
-        """Delete an example, a denial or an observation. A class goes with its last example."""
-        with self._changing() as model:
-            if self._discoverer and self._discoverer.vector(id) is not None:
-                self._discoverer.delete(id)
-            else:
-                model.remove(np.array([model.find(id)]))
+    @changing
+    def remove(self, id: Any) -> None:
+        """Delete an example, a denial or an observation, by its id or ref; or a list of them.
 
-    def relabel(self, id: int, label: Label) -> None:
-        """Move an example to another class, new or not, or make an example of a recent observation."""
-        with self._changing() as model:
-            if self._discoverer and (vector := self._discoverer.vector(id)) is not None:
-                model.add(model.scorer, int(id), vector, label, 1.0)
-                self._discoverer.delete(id)
-            else:
-                model.relabel(model.find(id), label)
+        A class goes with its last example.
+        """
+        editing.remove(self._model, id)
 
+    @changing
+    def relabel(self, id: Any, label: Label) -> None:
+        """Move an example to another class, new or not, or make an example of a recent observation.
+
+        It takes an id or a ref, or a list of them.
+        """
+        editing.relabel(self._model, id, label)
+
+    @changing
     def rename(self, old: Label, new: Label) -> None:
         """Give a class another label. If a class has that label already, the two are merged."""
-        with self._changing() as model:
-            model.rename(old, new)
+        editing.rename(self._model, old, new)
 
-    def forget(self, label: Label) -> int:
-        """Delete a class, all that was measured on it, and its observations. Return its number of points."""
-        with self._changing() as model:
-            code = model.codebook.find(label)
-            size = int(model.gallery.sizes[code])
-            if self._discoverer:
-                self._discoverer.forget(code)
-            model.drop_classes([code])
-            return size
+    @changing
+    def forget(self, label: Any = None, session: Session | None = None) -> Forgotten:
+        """Erase a class, a list of classes, or a session: their points, records and observations, and all
+        that was measured on them. Given both, erase only what is of both.
 
+        Returns the number of examples, as an int that also lists the `observations` and their `refs`.
+        """
+        return forgetting.forget(self._model, label, session)
+
+    @changing
     def prune(self, keep: float | None = None, rule: str = "merge") -> Pruning:
         """Make the model smaller. Report what went, and how the verdicts on held-out examples changed.
 
@@ -347,31 +388,58 @@ class Recognizer:
             Merge near points of a class into weighted prototypes, which cannot be taken apart again. Or
             drop points by Hart's condensing, or by Wilson's editing.
         """
-        with self._changing() as model:
-            return prune(model, keep, rule)
+        return prune(self._model, keep, rule)
 
+    # Changing the model itself
+
+    @changing
     def tune(self) -> Tuning:
         """Choose again all that the options leave open, trying every vote and K. Return what was tried."""
-        with self._changing() as model:
-            report = None
-            if model.size:
-                model.scorer, report = model.upkeep.tune(model.scorer, thorough=True)
-            if report is None:
-                raise InputError("there are no labelled examples to tune on; call `learn` or `enroll` first")
-            return report
+        model = self._model
+        if not model.size:
+            raise InputError("there are no labelled examples to tune on; call `learn` or `enroll` first")
+        choice = tuning.choose(model.gallery, model.upkeep.sample, model.options, thorough=True)
+        model.refit(Upkeep.take_up, choice)
+        return choice.report
+
+    @changing
+    def set_options(self, **options: Any) -> None:
+        """Change any of the constructor's options but `store`, keeping the others. None restores a default.
+
+        Giving one of `false_reject`, `false_accept` and `threshold` clears the other two.
+        """
+        reconfiguring.set_options(self._model, options)
 
     def set_metric(self, metric: Any) -> None:
         """Switch to another metric, keeping every point. None leaves the choice to the data again."""
-        with self._changing() as model:
-            model.set_metric(metric)
+        self.set_options(metric=metric)
 
+    @changing
     def widen(self, width: int) -> None:
         """Make room for new features: every vector that is kept gets zeros at its end, up to this width."""
-        with self._changing() as model:
-            model.widen(width)
-            if self._discoverer:
-                self._discoverer.widen(width)
+        reconfiguring.widen(self._model, width)
 
+    @changing
+    def reembed(self, function: Callable[[Example], Any] | None = None, encoder: Any = None) -> None:
+        """Move to a new encoder. Ids, labels and records stay, and observations go.
+
+        Parameters
+        ----------
+        function : function, optional
+            From each `Example`, and each denial, to its new vector or, with `encoder`, to the item to encode.
+            By default that is its kept text.
+        encoder : str or function, optional
+            The model's encoder from now on. Without one, it takes vectors.
+        """
+        ids, inputs = new_inputs([*self.examples(), *self.examples(origin="denied")], function)
+        reconfiguring.replace_vectors(self._model, ids, inputs, encoder)
+
+    @changing
+    def replace_vectors(self, ids: Any, X: Any, encoder: Any = None) -> None:
+        """`reembed` for a batch that is made already, with a row for each example and each denial."""
+        reconfiguring.replace_vectors(self._model, ids, X, encoder)
+
+    @reading
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
         """Call `callback` with each event, and return the function that stops that.
 
@@ -380,8 +448,7 @@ class Recognizer:
         """
         if not callable(callback):
             raise InputError(f"subscribe takes a function of one event; got {callback!r}")
-        with self._lock:
-            return self._model.events.add(callback)
+        return self._model.events.add(callback)
 
     # Saving
 
@@ -402,10 +469,11 @@ class Recognizer:
 
         return open_recognizer(folder, **options)
 
+    @reading
     def state(self) -> archive.State:
         """The whole model as builtins and arrays, which later calls leave untouched."""
-        with self._lock:
-            return self._model.state() | {"discovery": self._discoverer and self._discoverer.state()}
+        self._check_no_change_is_open()
+        return saving.state_of(self._model)
 
     @classmethod
     def from_state(cls, state: archive.State, store: Any = None) -> Self:
@@ -416,40 +484,25 @@ class Recognizer:
     def __getstate__(self) -> archive.State:
         return self.state() | {"encoder": self.encoder}  # unlike a file, a pickle can hold a function
 
-    @archive.restoring()
     def __setstate__(self, state: archive.State, store: Any = None) -> None:
-        self._model = Model.from_state(state, store)
-        self._make_locks()
-        self._discoverer = state["discovery"] and Discoverer.from_state(state["discovery"], self._model)
+        self._own(saving.model_from(state, store))
+
+    def _own(self, model: Model) -> None:
+        self._model, self._discoverer, self._waiting = model, Discoverer(model), model.events.waiting
+        super().__init__(model.undo)
 
     def _make_locks(self) -> None:
-        """They are one lock. On shards, taking it for a write also sees to it that the write can finish."""
-        self._lock, store = threading.RLock(), self._model.options.store
-        self._write_lock = self._lock if store is None else store.shards.changing(self._lock)
+        """On shards, taking the lock for a write also sees to it that the write can finish."""
+        super()._make_locks()
+        if (store := self._model.options.store) is not None:
+            self._write_lock = store.shards.changing(self._lock)
 
-    @contextmanager
-    def _changing(self) -> Iterator[Model]:
-        with self._write_lock:
-            yield self._model
-            self._model.events.deliver()
+    def _mend(self) -> None:
+        self._model.mend()
 
-    def _no_verdicts(self) -> Verdicts:
-        return Verdicts(np.zeros(0, SUMMARY), np.zeros((0, 0), EVIDENCE), self._model.codebook.labels)
+    def _deliver(self) -> None:
+        self._model.events.deliver()
 
-    def _start_discovering(self, vector: np.ndarray) -> Discoverer:
-        self._model.settle(vector)
-        self._discoverer = Discoverer(self._model)
-        return self._discoverer
 
-    def _discoverer_of(self, group: Any) -> Discoverer:
-        if not self._discoverer:
-            raise no_such_group(group)
-        return self._discoverer
-
-    def _teach(self, scorer: Scorer, vectors: np.ndarray, labels: list[Label], weights: Any) -> Examples:
-        model, count = self._model, len(vectors)
-        examples = Examples.taught(model.next_id + np.arange(count), vectors, 0, as_weights(weights, count))
-        if count:
-            model.add_many(scorer, examples, labels)
-            model.next_id += count
-        return examples
+def _no_verdicts() -> Verdicts:
+    return Verdicts(np.zeros(0, SUMMARY), np.zeros((0, 0), EVIDENCE), ())

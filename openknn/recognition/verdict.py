@@ -1,13 +1,15 @@
 """What a Recognizer answers. Kernels fill two record arrays, and these classes read them on demand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from openknn.labels import Label
+from openknn.records import BLANK, Record, Session, columns_of
 
+NO_RECORDS: Mapping[int, Record] = {}
 NONE = -1
 KNOWN, NOVEL, OOD = range(3)
 
@@ -43,12 +45,36 @@ class Status(StrEnum):
 _STATUSES = tuple(Status)
 
 
-class Neighbors(NamedTuple):
-    """The stored points behind a verdict, nearest first."""
-
+class _Nearest(NamedTuple):
     ids: list[int]
     labels: list[Label]
     distances: list[float]
+
+
+class Neighbors(_Nearest):
+    """The stored points behind a verdict, nearest first: a tuple of `ids`, `labels` and `distances`.
+
+    `refs`, `metas` and `sessions` are read when asked for, with None where a point has none.
+    """
+
+    records = NO_RECORDS
+
+    @property
+    def refs(self) -> list[str | None]:
+        return [self.records.get(id, BLANK).ref for id in self.ids]
+
+    @property
+    def metas(self) -> list[Any]:
+        return [self.records.get(id, BLANK).meta for id in self.ids]
+
+    @property
+    def sessions(self) -> list[Session | None]:
+        return [self.records.get(id, BLANK).session for id in self.ids]
+
+    def as_dict(self) -> dict[str, list[Any]]:
+        """The last three are left out if no neighbour has any."""
+        is_attached = any(id in self.records for id in self.ids)
+        return self._asdict() | (columns_of(self.records, self.ids) if is_attached else {})
 
 
 class Verdict:
@@ -80,16 +106,23 @@ class Verdict:
         From `observe`: the observation's id, and the group of novel points that it joined.
     """
 
-    __slots__ = ("evidence", "labels", "summary")
+    __slots__ = ("evidence", "labels", "records", "summary")
     FIELDS = (
         *("status", "label", "candidate", "probability", "probabilities", "novelty", "p_value"),
         *("calibrated", "ambiguous", "neighbors", "id", "group"),
     )
 
-    def __init__(self, summary: np.void, evidence: np.ndarray, labels: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        summary: np.void,
+        evidence: np.ndarray,
+        labels: Sequence[Any],
+        records: Mapping[int, Record] = NO_RECORDS,
+    ) -> None:
         self.summary = summary
         self.evidence = evidence
         self.labels = labels
+        self.records = records
 
     @property
     def status(self) -> Status:
@@ -135,7 +168,9 @@ class Verdict:
     def neighbors(self) -> Neighbors:
         used = self.evidence[self.evidence["id"] != NONE]
         labels = [self.labels[code] for code in used["code"].tolist()]
-        return Neighbors(used["id"].tolist(), labels, used["distance"].tolist())
+        neighbors = Neighbors(used["id"].tolist(), labels, used["distance"].tolist())
+        neighbors.records = self.records
+        return neighbors
 
     @property
     def id(self) -> int | None:
@@ -148,7 +183,7 @@ class Verdict:
     def as_dict(self) -> dict[str, Any]:
         """Every field, as builtins."""
         fields = {name: getattr(self, name) for name in self.FIELDS}
-        return fields | {"status": self.status.value, "neighbors": self.neighbors._asdict()}
+        return fields | {"status": self.status.value, "neighbors": self.neighbors.as_dict()}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Verdict) and self.as_dict() == other.as_dict()
@@ -174,12 +209,19 @@ class Verdicts:
     Numbers and flags are numpy arrays. Columns that may hold None are arrays of objects.
     """
 
-    __slots__ = ("evidence", "labels", "summary")
+    __slots__ = ("evidence", "labels", "records", "summary")
 
-    def __init__(self, summary: np.ndarray, evidence: np.ndarray, labels: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        summary: np.ndarray,
+        evidence: np.ndarray,
+        labels: Sequence[Any],
+        records: Mapping[int, Record] = NO_RECORDS,
+    ) -> None:
         self.summary = summary
         self.evidence = evidence
         self.labels = labels
+        self.records = records
 
     @property
     def status(self) -> np.ndarray:
@@ -240,7 +282,7 @@ class Verdicts:
     def __getitem__(self, rows: Any) -> Any:
         """A `Verdict` for an integer; `Verdicts` for a slice, a mask or a list of rows."""
         kind = Verdict if isinstance(rows, int | np.integer) else Verdicts
-        return kind(self.summary[rows], self.evidence[rows], self.labels)
+        return kind(self.summary[rows], self.evidence[rows], self.labels, self.records)
 
     def __iter__(self) -> Iterator[Verdict]:
         return (self[row] for row in range(len(self)))

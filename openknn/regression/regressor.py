@@ -18,6 +18,7 @@ from openknn.smoothing.cloud import Cloud
 from openknn.smoothing.frames import given_frame, kernel_widths
 from openknn.smoothing.smoother import Smoother
 from openknn.smoothing.window import checked_options
+from openknn.transactions import changing, reading
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -100,63 +101,66 @@ class Regressor(Smoother):
         super().__init__({"method": method} | options | ({"kernel": None} if kernel is None else {}))
 
     @property
+    @reading
     def chosen(self) -> Choice | None:
         """The settings in use. None without points."""
-        with self._lock:
-            if not len(self):
-                return None
-            rule, window = self._fit, self._fit.window
-            bandwidth = None if window.k else kernel_widths(self._cloud.frame, window.width).tolist()
-            return Choice(rule.method, window.kernel, window.k, bandwidth, rule.error)
+        if not len(self):
+            return None
+        rule, window = self._fit, self._fit.window
+        bandwidth = None if window.k else kernel_widths(self._cloud.frame, window.width).tolist()
+        return Choice(rule.method, window.kernel, window.k, bandwidth, rule.error)
 
+    @changing
     def learn(self, x: Any, y: float) -> int:
         """Store one example and return its id."""
-        with self._lock:
-            return int(self._learn(self._one(x), np.array([as_target(y)]))[0])
+        return int(self._learn(self._one(x, learning=True), np.array([as_target(y)]))[0])
 
+    @changing
     def learn_many(self, X: Any, y: Any) -> np.ndarray:
         """Store an example for each row and return their ids. If one row is refused, none is stored."""
-        with self._lock:
-            vectors = self._many(X)
-            return self._learn(vectors, as_targets(y, len(vectors)))
+        vectors = self._many(X, learning=True)
+        return self._learn(vectors, as_targets(y, len(vectors)))
 
+    @reading
     def predict(self, x: Any) -> float:
         """The estimated target, or NaN before any example."""
-        with self._lock:
-            return float(self._predict(self._one(x))[0])
+        return float(self._predict(self._one(x))[0])
 
+    @reading
     def predict_many(self, X: Any) -> np.ndarray:
         """`predict` for each row, on all cores."""
-        with self._lock:
-            return self._predict(self._many(X))
+        return self._predict(self._many(X))
 
+    @reading
     def estimate(self, x: Any) -> Estimate:
         """The prediction with its spread, and whether `x` is outside the data."""
-        with self._lock:
-            return self.estimate_many(self._one(x))[0]
+        return self.estimate_many(self._one(x))[0]
 
+    @reading
     def estimate_many(self, X: Any) -> Estimates:
-        with self._lock:
-            vectors = self._many(X)
-            if not len(self):
-                return Estimates(*(np.full(len(vectors), blank) for blank in (np.nan, np.inf, True)))
-            points = self._cloud.project(vectors)
-            fits = self._fit.answers(self._cloud, points)
-            distances = self._cloud.nearest(points, CROWD)[1][:, -1]
-            return Estimates(fits[:, VALUE].copy(), self._fit.spreads(fits), distances > self._fit.reach)
+        vectors = self._many(X)
+        if not len(self):
+            return Estimates(*(np.full(len(vectors), blank) for blank in (np.nan, np.inf, True)))
+        points = self._cloud.project(vectors)
+        fits = self._fit.answers(self._cloud, points)
+        distances = self._cloud.nearest(points, CROWD)[1][:, -1]
+        return Estimates(fits[:, VALUE].copy(), self._fit.spreads(fits), distances > self._fit.reach)
 
+    @changing
     def widen(self, width: int) -> None:
         """Take vectors of this greater width from now on. The stored ones get zeros for the new features."""
-        with self._lock:
-            if cloud := self._cloud:
-                extra = as_count(width, "width", cloud.frame.width, MAX_WIDTH) - cloud.frame.width
-                vectors = np.pad(cloud.vectors, ((0, 0), (0, extra)))
-                self._cloud = Cloud(
-                    given_frame(vectors, self._options["bandwidth"]), cloud.ids, vectors, cloud.values
-                )
-                self.tune()
-            else:
-                self._cloud = self._fit = None
+        self._keep()
+        if cloud := self._cloud:
+            extra = as_count(width, "width", cloud.frame.width, MAX_WIDTH) - cloud.frame.width
+            if self._intake.columns:
+                raise InputError("named columns fix this model's width, so it takes no new features")
+            vectors = np.pad(cloud.vectors, ((0, 0), (0, extra)))
+            self._cloud = Cloud(
+                given_frame(vectors, self._options["bandwidth"]), cloud.ids, vectors, cloud.values
+            )
+            self._tune()
+        else:
+            self._cloud = self._fit = None
 
     def _choose(self, cloud: Cloud) -> tuple[Cloud, Rule]:
         return selection.choose(cloud, self._options)

@@ -13,6 +13,7 @@ from openknn.search.audits import MAX_K, Effort
 from openknn.search.codes import CODECS, MEASURE
 from openknn.search.flat import Flat
 from openknn.search.lsh import SignScan
+from openknn.search.neighbours import without_own
 from openknn.search.plan import Plan, open_plan, run, run_inner
 from openknn.search.shortlist import open_shortlist
 from openknn.search.signs import SIGNS
@@ -34,7 +35,7 @@ class Approximate:
     def __init__(
         self, flat: Flat, table: Table, kind: str, recall: float, state: archive.State | None
     ) -> None:
-        self._flat, self._table, self._recall, self.name = flat, table, recall, kind
+        self.flat, self._table, self._recall, self.name = flat, table, recall, kind
         self.filter = (SignScan if kind == "lsh" else Anchors)(table, state and state["filter"])
         self._plans: dict[int, Plan] = {}
         self._stored, self._asked = audits.no_needs(), audits.no_needs()  # samples, oldest first
@@ -47,11 +48,11 @@ class Approximate:
 
     def plan(self, k: int, exact: bool = False) -> Plan:
         if exact or k > MAX_K:
-            return self._flat.plan()
+            return self.flat.plan()
         plan = self._plans.get(k)
         if plan is None:
             effort = self._effort(k)
-            plan = self._plans.setdefault(k, self._plan_for(effort) if effort else self._flat.plan())
+            plan = self._plans.setdefault(k, self._plan_for(effort) if effort else self.flat.plan())
         return plan
 
     def measured_recall(self, k: int) -> tuple[float, int]:
@@ -61,23 +62,23 @@ class Approximate:
         return audits.recall_at(sample, k, effort)[0] if effort else 1.0, len(sample)
 
     def added(self, slot: int) -> None:
-        self._flat.added(slot)
+        self.flat.added(slot)
         self.filter.added(slot)
         self._count_changes(1)
 
     def added_many(self, start: int) -> None:
-        self._flat.added_many(start)
+        self.flat.added_many(start)
         self.filter.added_many(start)
         self._plans = {}  # the filter may have started afresh
         self.audit_changes(self._table.size - start)
 
     def removed(self, slot: int) -> None:
-        self._flat.removed(slot)
+        self.flat.removed(slot)
         self.filter.removed(slot)
         self._count_changes(1)
 
     def fit(self) -> None:
-        self._flat.fit()
+        self.flat.fit()
         self.filter.fit()
 
     def watch(self, queries: np.ndarray) -> None:
@@ -135,7 +136,7 @@ class Approximate:
             grain=16,
             inner=self.filter.candidates(int(min(effort.probes, _MOST_PROBES)) + 1, effort.reach),
             inner_k=int(min(effort.depth, _MOST_DEPTH)),
-            fallback=self._flat.plan(),
+            fallback=self.flat.plan(),
             table=self._table.address,
             measure=MEASURE.address(SIGNS.measure),
             tile=16,
@@ -190,9 +191,9 @@ class Approximate:
 
     def _audit(self, queries: np.ndarray, own_slots: np.ndarray | None) -> np.ndarray:
         """What each query needs to find each of its true neighbours, leaving out its own slot."""
-        truth = self._flat.plan().search_many(queries, MAX_K + 1)[0]
+        truth = self.flat.plan().search_many(queries, MAX_K + 1)[0]
         if own_slots is not None:
-            truth = np.take_along_axis(truth, np.argsort(truth == own_slots[:, None], kind="stable"), axis=1)
+            (truth,) = without_own(own_slots, truth)
         truth = truth[:, :MAX_K]
         probes, reaches = self.filter.needs(queries, truth, _MOST_PROBES)
         # Rank the codes with more effort than a search will take. A point beyond even that has no rank.

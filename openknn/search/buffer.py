@@ -22,11 +22,11 @@ class Buffer:
         self._dtype, self._shape = np.dtype(dtype), shape
         self.row_bytes = self._dtype.itemsize * math.prod(shape)
         self._memory: Any = b""
-        self.array = np.empty((0, *shape), dtype)
+        self._rows = 0
         self.resize(rows)
 
     def __len__(self) -> int:
-        return len(self.array)
+        return self._rows
 
     def resize(self, rows: int) -> None:
         """Change the number of rows. Views of the old array stay readable, but may go stale."""
@@ -43,15 +43,18 @@ class Buffer:
             self._memory = memory
         self._view(rows)
 
+    def mend(self) -> None:
+        """Make `array` and `address` sound again, wherever a `resize` was broken off."""
+        self._view(min(self._rows, len(self._memory) // self.row_bytes))
+
     def _remap(self, size: int) -> bool:
         if not isinstance(self._memory, mmap.mmap):
             return False
-        rows = len(self.array)
         del self.array
         try:
             self._memory.resize(size)
         except (BufferError, OSError):  # somebody holds a view, which must not be left dangling
-            self._view(rows)
+            self.mend()
             return False
         return True
 
@@ -61,7 +64,7 @@ class Buffer:
             .view(self._dtype)
             .reshape(rows, *self._shape)
         )
-        self.address = self.array.ctypes.data
+        self.address, self._rows = self.array.ctypes.data, rows
 
 
 def fitted(capacity: int, needed: int) -> int:

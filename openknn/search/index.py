@@ -16,6 +16,7 @@ from openknn.search.embedding import checked_points
 from openknn.search.flat import Flat
 from openknn.search.kdtree import KDTree
 from openknn.search.table import Table
+from openknn.settings import as_number
 
 KINDS = ("auto", "flat", "kdtree", "anchors", "lsh")
 
@@ -60,6 +61,8 @@ class Index:
     (20, 2.0, 1.0)
     """
 
+    _layout: Flat | KDTree | Approximate
+
     def __init__(
         self,
         width: int,
@@ -73,6 +76,7 @@ class Index:
         self._table = Table(width, columns or {})
         self.columns = _Columns(self._table.columns)
         self._goal, self._goal_size = _goal(width, distance, recall, kind)
+        self._sound_size: int | None = None  # while a change is under way, the size before it
         self._start_flat()
 
     def __len__(self) -> int:
@@ -89,6 +93,10 @@ class Index:
     def ids(self) -> np.ndarray:
         return self._table.ids.array
 
+    def rows(self, name: str, slots: Any) -> np.ndarray:
+        """A copy of the "points", or of a column, in some slots."""
+        return (self.points if name == "points" else self.columns[name]).take(slots, 0)
+
     def slots(self) -> np.ndarray:
         """The slots in use, in the order of their ids."""
         return np.argsort(self.ids[: len(self)], kind="stable")
@@ -102,17 +110,19 @@ class Index:
 
     def add(self, point: np.ndarray, id: int) -> int:
         """Store a copy of a point under a new id, and return its slot."""
-        slot = self._table.size
+        slot = self._sound_size = self._table.size
         try:
-            if self._table.append(point, id):
+            if is_new := self._table.append(point, id):
                 self._layout.added(slot)
                 if slot + 1 >= self._move_at:
                     self._move_over()
-                return slot
+            self._sound_size = None
         except BaseException:
-            self._recover(slot)
+            self.mend()
             raise
-        raise InputError(f"id {id} is in use; give each point its own")
+        if not is_new:
+            raise InputError(f"id {id} is in use; give each point its own")
+        return slot
 
     def add_many(self, points: np.ndarray, ids: Any) -> np.ndarray:
         """`extend`, and return the new slots."""
@@ -127,18 +137,21 @@ class Index:
         ids, start = np.require(ids, np.int64, ["C", "A", "W"]), len(self)
         if _repeats(ids) or (start and (self._table.find_many(ids) >= 0).any()):
             raise InputError("some of the ids are repeated or in use; give each point its own")
+        self._sound_size = start
         try:
             if len(ids):
                 self._table.extend(points, ids)
                 self._layout.added_many(start)
                 if layout or len(self) >= self._move_at:
                     self._move_over(len(ids) > 1 and not layout, layout)
+            self._sound_size = None
         except BaseException:
-            self._recover(start)
+            self.mend()
             raise
 
     def remove(self, id: int) -> None:
         table = self._table
+        self._sound_size = table.size
         try:
             if (slot := table.remove(id)) >= 0:
                 self._layout.removed(slot)
@@ -147,14 +160,31 @@ class Index:
                 if 32 < table.capacity // 2 > table.size:
                     table.fit(table.size)
                     self._layout.fit()
-                return
+            self._sound_size = None
         except BaseException:
-            self._recover(table.size)
+            self.mend()
             raise
-        raise NotFoundError(f"no point has id {id}")
+        if slot < 0:
+            raise NotFoundError(f"no point has id {id}")
+
+    def discard(self, ids: Any) -> None:
+        """Remove those of these points that are here, even after a change that was broken off."""
+        self.mend()
+        ids = np.array(ids, np.int64)
+        self.remove_many(ids[self._table.find_many(ids) >= 0])
+
+    def mend(self) -> None:
+        """If Ctrl-C, a lack of memory or a fork broke a change off, drop all that it had half built."""
+        if self._sound_size is not None:
+            self._table.truncate(self._sound_size)
+            self._start_flat()
+            self._sound_size = None
 
     def remove_many(self, ids: Any) -> None:
         """Remove all of these points, or none if one of them is not here."""
+        if len(ids) == 1:
+            self.remove(int(ids[0]))
+            return
         ids = np.array(ids, np.int64)
         slots = self._table.find_many(ids)
         if (slots < 0).any():
@@ -219,8 +249,13 @@ class Index:
 
         Without this, it holds for queries like the stored points. This counts as a change.
         """
-        if isinstance(self._layout, Approximate):
-            self._layout.watch(queries)
+        if isinstance(layout := self._layout, Approximate):
+            self._layout, self._move_at = (
+                layout.flat,
+                self._goal_size,
+            )  # which stands if audits are broken off
+            layout.watch(queries)
+            self._layout, self._move_at = layout, math.inf
 
     def stats(self, k: int = 10) -> Stats:
         """What the index is now, and the recall that audits measure for searches of `k` points."""
@@ -258,13 +293,8 @@ class Index:
         return index
 
     def _start_flat(self) -> None:
-        self._layout: Flat | KDTree | Approximate = Flat(self._table, CODECS[self.distance])
+        self._layout = Flat(self._table, CODECS[self.distance])
         self._move_at = self._goal_size
-
-    def _recover(self, size: int) -> None:
-        """After Ctrl-C or a lack of memory, drop the points beyond `size`, and all that was half built."""
-        self._table.truncate(size)
-        self._start_flat()
 
     def _move_over(self, sample_now: bool = False, state: archive.State | None = None) -> None:
         """Leave the flat index for the one that suits this store."""
@@ -291,11 +321,14 @@ def _goal(width: int, distance: str, recall: float, kind: str) -> tuple[str, flo
     return "flat", math.inf
 
 
+def as_recall(value: Any, name: str = "recall") -> float:
+    return as_number(value, name, lambda recall: 0 < recall <= 1, "above 0 and at most 1, such as 0.95")
+
+
 def check_options(distance: str, recall: float, kind: str) -> None:
     if distance not in CODECS:
         raise InputError(f"unknown distance {distance!r}; choose from {', '.join(CODECS)}")
-    if not isinstance(recall, int | float | np.floating) or not 0 < recall <= 1:
-        raise InputError(f"recall must be above 0 and at most 1, such as 0.95; got {recall!r}")
+    as_recall(recall)
     if kind not in KINDS:
         raise InputError(f"unknown index {kind!r}; choose from {', '.join(KINDS)}")
 

@@ -1,9 +1,13 @@
 """Split a batch over the cores that this process may use."""
 
+import contextlib
 import functools
 import os
+import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from openknn.errors import InputError
 
@@ -31,17 +35,44 @@ def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) 
         work(0, count)
         return
     parts = min(most // threads, _PARTS_PER_THREAD) * threads
-    ranges = iter([(count * part // parts, count * (part + 1) // parts) for part in range(parts)])
+    ranges = deque((count * part // parts, count * (part + 1) // parts) for part in range(parts))
+    at_work = [threading.Lock() for _ in range(threads - 1)]
 
     def take_ranges() -> None:
-        for start, stop in ranges:
-            work(start, stop)
+        while next_range := _pop(ranges):
+            work(*next_range)
+
+    def help_out(lock: Any) -> None:
+        with lock:
+            take_ranges()
 
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(take_ranges) for _ in range(threads - 1)]
-        take_ranges()
-    for other in others:
-        other.result()
+        try:
+            others = [pool.submit(help_out, lock) for lock in at_work]
+            take_ranges()
+            for other in others:
+                other.result()
+        except BaseException:
+            _call_off(ranges, at_work)
+            raise
+
+
+def _pop(ranges: deque) -> tuple[int, int] | None:
+    try:
+        return ranges.popleft()
+    except IndexError:
+        return None
+
+
+def _call_off(ranges: deque, at_work: list[Any]) -> None:
+    """Wait for the ranges in hand, whatever comes: the caller may go on to free what their kernels read."""
+    while True:
+        with contextlib.suppress(KeyboardInterrupt):
+            ranges.clear()
+            for lock in at_work:
+                with lock:
+                    pass
+            return
 
 
 def thread_count() -> int:

@@ -1,8 +1,7 @@
 """The Store: a neighbour index that takes any vectors, under any of the metrics."""
 
-import numbers
+import copy
 import operator
-import threading
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,6 +14,8 @@ from openknn.errors import InputError, NotFoundError
 from openknn.search.embedding import Embedding
 from openknn.search.index import Index, Stats, check_options
 from openknn.search.space import Space
+from openknn.settings import as_count, as_number, is_id
+from openknn.transactions import Transactional, UndoLog, changing, reading
 
 _SETTLING = 64  # until this many vectors have come, the origin may still change
 _FIRST_GUESS = 128  # how many points a radius search expects, until it finds more
@@ -27,7 +28,7 @@ class Neighbors(msgspec.Struct, frozen=True, eq=False, gc=False):
     distances: np.ndarray
 
 
-class Store:
+class Store(Transactional):
     """Vectors that come and go, and the search for the nearest of them. Threads may share one.
 
     Parameters
@@ -58,14 +59,15 @@ class Store:
         self._index: Any = None  # an Index, once the width is known
         self._next_id = 0
         self._early: dict[int, np.ndarray] = {}  # the first vectors, unrounded
-        self._lock = threading.Lock()
+        super().__init__(UndoLog())
 
+    @reading
     def __len__(self) -> int:
         return 0 if self._index is None else len(self._index)
 
+    @reading
     def __contains__(self, id: object) -> bool:
-        with self._lock:
-            return self._index is not None and _is_id(id) and self._index.slot_of(id) >= 0
+        return self._index is not None and is_id(id) and self._index.slot_of(id) >= 0
 
     def __repr__(self) -> str:
         return f"<Store of {len(self):,} points, metric={self.metric!r}, recall={self.recall:g}>"
@@ -74,96 +76,87 @@ class Store:
         return Store.from_state, (self.state(), self.metric)
 
     @property
+    @reading
     def width(self) -> int | None:
         """How many values a vector has; None until the first one says."""
         return self._space.width
 
     @property
+    @reading
     def stats(self) -> Stats:
         """The index now in use, and the recall that exact audits measure for the 10 nearest."""
-        with self._lock:
-            return Stats("flat", 0, 1.0, 0, 0) if self._index is None else self._index.stats()
+        return Stats("flat", 0, 1.0, 0, 0) if self._index is None else self._index.stats()
 
+    @changing
     def add(self, x: Any) -> int:
         """Store a copy of a vector and return its id. Ids count up from 0 and are never reused."""
-        if self._next_id < _SETTLING:
-            return int(self.add_many(as_vector(x, self.width)[None])[0])
-        with self._lock:
-            id = self._next_id
-            self._index.add(self._space.point(x), id)
-            self._next_id = id + 1
-            return id
+        if (id := self._next_id) < _SETTLING:
+            return int(self._add_rows(as_vector(x, self._space.width)[None])[0])
+        point = self._space.point(x)
+        self._undo.append((self._take_back, id, 1))
+        self._index.add(point, id)
+        self._next_id = id + 1
+        return id
 
+    @changing
     def add_many(self, X: Any) -> np.ndarray:
         """Store every row and return their ids. If one row is refused, none is stored."""
-        with self._lock:
-            X = as_matrix(X, self.width)
-            rows, ids = self._space.rows(X), np.arange(self._next_id, self._next_id + len(X))
-            if len(X) and self._next_id < _SETTLING:
-                self._space.settle(X.shape[1], self._add_early(rows, ids))
-            elif len(X):
-                self._index.extend(self._space.embedding.many(rows), ids)
-            self._next_id += len(X)
-            return ids
+        return self._add_rows(as_matrix(X, self.width))
 
     def remove(self, id: int) -> None:
         """Remove a point and wipe its values. An unknown id raises `NotFoundError`."""
-        with self._lock:
-            if self._index is None or not _is_id(id):
-                raise NotFoundError(f"no point has id {id!r}")
-            self._index.remove(id)
-            if self._early:
-                self._drop_early([id])
+        self.remove_many((id,))
 
+    @changing
     def remove_many(self, ids: Any) -> None:
         """Remove all of these points, or none if one of them is unknown."""
-        ids = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
-        with self._lock:
-            for id in ids:
-                if self._index is None or not _is_id(id):
-                    raise NotFoundError(f"no point has id {id!r}")
-            if ids:
-                self._index.remove_many(ids)
-            if self._early and ids:
+        ids, index = ids.tolist() if isinstance(ids, np.ndarray) else list(ids), self._index
+        slots = [index.slot_of(id) if index is not None and is_id(id) else -1 for id in ids]
+        if -1 in slots:
+            raise NotFoundError(f"no point has id {ids[slots.index(-1)]!r}")
+        if ids:
+            self._undo.append((_put_back, index, index.rows("points", slots), ids))
+            index.remove_many(ids)
+            if self._early:
                 self._drop_early(ids)
 
     def search(self, x: Any, k: int = 10) -> Neighbors:
         """The k nearest points, or all if there are fewer. Equal distances go to the older point."""
-        with self._lock:
+        with self._lock:  # as `reading` does, which would add a twentieth to a search of a small store
+            if self._is_broken_off:
+                self._recover()
             index, space = self._index, self._space
             if type(k) is not int or k < 1:
-                k = _checked_k(k)
+                k = as_count(k, "k")
             if index is None:
                 space.rows(as_vector(x, space.width)[None])
                 return Neighbors(np.empty(0, np.int64), np.empty(0, np.float32))
             ids, distances = index.search(space.point(x), k)
             return Neighbors(ids, space.reported(distances) if space.is_cosine else distances)
 
+    @reading
     def search_many(self, X: Any, k: int = 10) -> Neighbors:
         """`search` for each row, on all cores."""
-        with self._lock:
-            k, rows = _checked_k(k), self._space.rows(as_matrix(X, self.width))
-            if self._index is None:
-                return Neighbors(np.empty((len(rows), 0), np.int64), np.empty((len(rows), 0), np.float32))
-            points = self._space.embedding.many(rows)
-            self._index.watch(points)
-            ids, distances = self._index.nearest_many(points, k, as_ids=True)
-            return Neighbors(ids, self._space.reported(distances))
+        k, rows = as_count(k, "k"), self._space.rows(as_matrix(X, self.width))
+        if self._index is None:
+            return Neighbors(np.empty((len(rows), 0), np.int64), np.empty((len(rows), 0), np.float32))
+        points = self._space.embedding.many(rows)
+        self._index.watch(points)
+        ids, distances = self._index.nearest_many(points, k, as_ids=True)
+        return Neighbors(ids, self._space.reported(distances))
 
     def within(self, x: Any, radius: float) -> Neighbors:
         """Every point at a distance of at most `radius`, nearest first."""
         return self.within_many(as_vector(x, self.width)[None], radius)[0]
 
+    @reading
     def within_many(self, X: Any, radius: float) -> list[Neighbors]:
         """`within` for each row, on all cores."""
-        if not isinstance(radius, numbers.Real) or not radius >= 0:
-            raise InputError(f"radius must be a number, zero or more; got {radius!r}")
-        radius = float(min(radius, 1e30))
-        with self._lock:
-            rows = self._space.rows(as_matrix(X, self.width))
-            if self._index is None:
-                return [Neighbors(np.empty(0, np.int64), np.empty(0, np.float32)) for _ in rows]
-            return self._within(self._space.embedding.many(rows), radius, _FIRST_GUESS)
+        radius = min(as_number(radius, "radius", lambda radius: radius >= 0, "a number, zero or more"), 1e30)
+        rows = self._space.rows(as_matrix(X, self.width))
+        if self._index is None:
+            return [Neighbors(np.empty(0, np.int64), np.empty(0, np.float32)) for _ in rows]
+        return self._within(self._space.embedding.many(rows), radius, _FIRST_GUESS)
 
     def save(self, path: str | Path) -> None:
         """Write the store to one file, atomically."""
@@ -174,17 +167,18 @@ class Store:
         """Read a saved store. A `metric` that is neither named nor linear is not saved: pass it again."""
         return cls.from_state(archive.read(path, "store"), metric)
 
+    @reading
     def state(self) -> archive.State:
-        with self._lock:
-            return {
-                "space": self._space.state(),
-                "recall": self.recall,
-                "kind": self._kind,
-                "index": None if self._index is None else self._index.state(),
-                "next_id": self._next_id,
-                "early_ids": list(self._early),
-                "early": np.array(list(self._early.values()), np.float64),
-            }
+        self._check_no_change_is_open()
+        return {
+            "space": self._space.state(),
+            "recall": self.recall,
+            "kind": self._kind,
+            "index": None if self._index is None else self._index.state(),
+            "next_id": self._next_id,
+            "early_ids": list(self._early),
+            "early": np.array(list(self._early.values()), np.float64),
+        }
 
     @classmethod
     def from_state(cls, state: archive.State, metric: Any = None) -> "Store":
@@ -221,6 +215,27 @@ class Store:
     def _restored_index(self, state: archive.State) -> Any:
         return Index.from_state(state)
 
+    def _add_rows(self, X: np.ndarray) -> np.ndarray:
+        rows, ids = self._space.rows(X), np.arange(self._next_id, self._next_id + len(X))
+        if len(X) and self._next_id < _SETTLING:
+            self._keep_early()
+            self._space.settle(X.shape[1], self._add_early(rows, ids))
+        elif len(X):
+            points = self._space.embedding.many(rows)
+            self._undo.append((self._take_back, self._next_id, len(X)))
+            self._index.extend(points, ids)
+        self._next_id += len(X)
+        return ids
+
+    def _take_back(self, first: int, count: int) -> None:
+        self._index.discard(np.arange(first, first + count))
+        self._next_id = first
+
+    def _keep_early(self) -> None:
+        """Call this before a change while the origin may still move."""
+        self._undo.keep(self, "_index", "_space", "_early", "_next_id")
+        self._space, self._early = copy.copy(self._space), dict(self._early)
+
     def _add_early(self, rows: np.ndarray, ids: np.ndarray) -> Embedding:
         """Choose the origin afresh each time the count doubles, so that no odd first vector decides it."""
         space, stop = self._space, self._next_id + len(ids)
@@ -228,6 +243,7 @@ class Store:
         if not self._early or stop.bit_length() > self._next_id.bit_length():
             embedding = space.embedding_for(np.vstack([*self._early.values(), rows[:: len(rows) // 64 | 1]]))
         index = self._early_index(embedding)
+        self._undo.append((index.discard, ids))
         index.extend(embedding.many(rows), ids)
         self._index = index
         if stop < _SETTLING:
@@ -238,6 +254,7 @@ class Store:
 
     def _drop_early(self, ids: list[int]) -> None:
         """Choose the origin without these points: it may be a copy of one."""
+        self._keep_early()
         for id in ids:
             self._early.pop(id, None)
         space = self._space
@@ -267,11 +284,7 @@ class Store:
         return results
 
 
-def _is_id(id: Any) -> bool:
-    return (type(id) is int or isinstance(id, np.integer)) and 0 <= int(id) < 2**63
-
-
-def _checked_k(k: Any) -> int:
-    if not (type(k) is int or isinstance(k, np.integer)) or k < 1:
-        raise InputError(f"k must be a whole number, 1 or more; got {k!r}")
-    return int(k)
+def _put_back(index: Any, points: np.ndarray, ids: list[int]) -> None:
+    index.discard(ids)
+    distinct, rows = np.unique(ids, return_index=True)
+    index.extend(points[rows], distinct)

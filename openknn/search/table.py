@@ -85,28 +85,30 @@ class Table:
         capacity = fitted(self.capacity, size)
         if capacity == self.capacity:
             return
-        moved = [self.points, self.ids, *self.columns.values()]
-        buffers = [*moved, self._heads, self._links]
-        try:
-            for buffer in buffers:
-                buffer.resize(capacity)
-        finally:  # if memory ran out, the arrays that did grow have moved all the same
-            fields = self._fields
-            self.capacity = fields.capacity = min(map(len, buffers))
-            self._moved = np.array([(buffer.address, buffer.row_bytes) for buffer in moved], np.int64)
-            fields.moved, fields.n_moved = self._moved.ctypes.data, len(moved)
-            fields.points, fields.ids = self.points.address, self.ids.address
-            fields.heads, fields.links = self._heads.address, self._links.address
-            self._link_all()
+        for buffer in self._buffers():
+            buffer.resize(capacity)
+        self._follow_buffers()
 
     def truncate(self, size: int) -> None:
         """Keep at most the first `size` points, wherever a change was broken off."""
+        for buffer in self._buffers():
+            buffer.mend()
         self.size = self._fields.size = min(size, self._fields.size)
-        for buffer in self.points, self.ids, *self.columns.values():
+        for buffer in self._buffers():
             buffer.array[self.size :] = 0
-        self._link_all()
+        self._follow_buffers()
 
-    def _link_all(self) -> None:
+    def _buffers(self) -> list[Buffer]:
+        return [self._heads, self._links, self.points, self.ids, *self.columns.values()]
+
+    def _follow_buffers(self) -> None:
+        """Tell the kernels where the arrays lie now, and hash the ids for the new capacity."""
+        fields, buffers = self._fields, self._buffers()
+        self.capacity = fields.capacity = min(map(len, buffers))
+        self._moved = np.array([(buffer.address, buffer.row_bytes) for buffer in buffers[2:]], np.int64)
+        fields.moved, fields.n_moved = self._moved.ctypes.data, len(self._moved)
+        fields.points, fields.ids = self.points.address, self.ids.address
+        fields.heads, fields.links = self._heads.address, self._links.address
         self._heads.array[:] = -1
         _link_range(self.address, 0, self.size)
 
@@ -158,7 +160,7 @@ def _append(address: int, point: np.ndarray, id: int) -> bool:
     return True
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, holds_gil=True)  # a fork must not find a point half moved
 def _remove(address: int, id: int) -> int:
     table = open_table(address)
     link, last = _link_to(table, id), table.size - 1

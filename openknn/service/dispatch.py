@@ -12,8 +12,8 @@ from openknn import archive
 from openknn.errors import ForbiddenError, OpenKNNError, ProtocolError, ServiceError
 from openknn.service import protocol
 from openknn.service.catalog import Catalog
-from openknn.service.forms import VERDICT, VERDICTS
-from openknn.service.operations import ADMINISTRATION, DEFAULT_KIND, Operation, Request
+from openknn.service.forms import FORGOTTEN, VERDICT, VERDICTS
+from openknn.service.operations import ADMINISTRATION, DEFAULT_KIND, Effect, Operation, Request
 from openknn.service.protocol import Codec, Failure, Reply
 from openknn.service.verdicts import Detail, spell_verdict, spell_verdicts
 
@@ -82,7 +82,7 @@ class Dispatcher:
         try:
             request, key = codec.read_request(call.message)
             operation = request.operation
-            if operation.writes and not call.may_write:
+            if operation.effect is not Effect.READ and not call.may_write:
                 raise ForbiddenError(f"this client's key may only read, and {operation.name} needs more")
             if streamed and operation in ADMINISTRATION:
                 raise ProtocolError(f"{operation.name} is not taken from a stream; use the request socket")
@@ -159,4 +159,6 @@ def _spell(operation: Operation, result: Any, detail: Detail) -> Any:
         return spell_verdict(result, detail)
     if operation.result is VERDICTS and detail != "packed":
         return spell_verdicts(result, detail)
+    if operation.result is FORGOTTEN and detail != "packed":
+        return int(result)
     return operation.result.pack(result)

@@ -1,6 +1,7 @@
 """The forms that arguments and results take in a message: how each is packed, and unpacked again."""
 
 import io
+import os
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
@@ -10,6 +11,8 @@ import numpy as np
 from openknn import archive
 from openknn.errors import InputError
 from openknn.labels import Label, as_label, as_labels
+from openknn.recognition.results import Example, Forgotten
+from openknn.records import as_column, as_meta, as_ref, as_session, for_each_row, is_several
 from openknn.service import vectors, verdicts
 
 Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -26,6 +29,7 @@ class Form(NamedTuple):
     pack: Callable[[Any], Any] = _as_it_is
     unpack: Callable[[Any], Any] = _as_it_is
     required: bool = True
+    spread: bool = False  # whether the method takes it as `**keywords`
 
     @property
     def optional(self) -> "Form":
@@ -40,6 +44,43 @@ def _pack_labels(values: Any) -> list[Label]:
 
 def _pack_numbers(values: Any) -> Any:
     return np.asarray(values).tolist()
+
+
+def _pack_meta(meta: Any) -> Any:
+    return msgspec.json.decode(as_meta(meta))
+
+
+def _column(form: Form, name: str) -> Form:
+    """The form of a list with one such value, or None, for each row."""
+
+    def pack(values: Any) -> list[Any]:
+        return for_each_row(
+            lambda value: None if value is None else form.pack(value), as_column(values, name)
+        )
+
+    return Form(Annotated[list[form.wire | None], vectors.BATCH], pack, required=False)  # type: ignore[name-defined]
+
+
+def _one_or_several(pack: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda values: list(map(pack, values)) if is_several(values) else pack(values)
+
+
+def _pack_point(key: Any) -> Any:
+    return os.fspath(key) if isinstance(key, os.PathLike) else key
+
+
+def _pack_examples(examples: list[Example]) -> list[dict[str, Any]]:
+    return [example.as_dict() | {"dtype": example.vector.dtype.name} for example in examples]
+
+
+def _unpack_examples(rows: list[dict[str, Any]]) -> list[Example]:
+    for row in rows:
+        row["vector"] = np.array(row["vector"], row["dtype"])
+    return [Example(*(row[name] for name in Example.__struct_fields__)) for row in rows]
+
+
+def _unpack_forgotten(report: Any) -> Forgotten:
+    return Forgotten(report) if isinstance(report, int) else Forgotten(**report)
 
 
 class SavedMetric(msgspec.Struct, forbid_unknown_fields=True):
@@ -107,6 +148,18 @@ OPTIONS = Form(
     lambda options: {name: _pack_metric(value) for name, value in options.items()},
     lambda options: {name: _unpack_metric(value) for name, value in options.items()},
 )
+KEYWORDS = OPTIONS._replace(spread=True)
+REF = Form(str, as_ref, required=False)
+META = Form(Any, _pack_meta, required=False)
+SESSION = Form(str | Integer, as_session, required=False)
+REFS, METAS, SESSIONS = _column(REF, "refs"), _column(META, "metas"), _column(SESSION, "sessions")
+POINTS = Form(
+    Annotated[list[Integer | str], vectors.BATCH], lambda keys: list(map(_pack_point, as_column(keys, "ids")))
+)
+POINT_OR_POINTS = Form(Integer | str | POINTS.wire, _one_or_several(_pack_point))
+LABEL_OR_LABELS = Form(_Label | LABELS.wire, _one_or_several(as_label))
+EXAMPLES = Form(list[dict[str, Any]], _pack_examples, _unpack_examples)
+FORGOTTEN = Form(int | dict[str, Any], Forgotten.as_dict, _unpack_forgotten)
 RECORD = Form(_Record, _pack_record)
 RECORDS = Form(Annotated[list[_Record], vectors.BATCH], _pack_records)
 IDS = Form(list[int], _pack_numbers, lambda ids: np.array(ids, np.int64))

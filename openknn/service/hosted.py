@@ -6,7 +6,6 @@ import msgspec
 
 from openknn.archive import State
 from openknn.errors import InputError, ProtocolError
-from openknn.service import vectors
 from openknn.service.operations import PROPERTIES, Effect, Request
 from openknn.service.protocol import MSGPACK
 from openknn.service.receipts import Receipts
@@ -104,6 +103,6 @@ class Hosted:
     def _run(self, requests: list[Any]) -> Any:
         operation = requests[0].operation
         if len(requests) > 1:
-            return getattr(self._model, operation.batch)(vectors.stack([request.x for request in requests]))
+            return getattr(self._model, operation.batch)(**operation.batch_arguments(requests))
         member = getattr(self._model, operation.method)
         return member if operation in PROPERTIES else member(**operation.arguments(requests[0]))

@@ -10,22 +10,35 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 
 from openknn.errors import InputError
+from openknn.service import vectors
 from openknn.service.forms import (
     ANYTHING,
+    EXAMPLES,
     FLAG,
+    FORGOTTEN,
     IDS,
     INTEGER,
+    KEYWORDS,
     LABEL,
+    LABEL_OR_LABELS,
     LABELS,
     MATRIX,
+    META,
+    METAS,
     METRIC,
     NOTHING,
     NUMBER,
     NUMBERS,
     OPTIONS,
     PAIRS,
+    POINT_OR_POINTS,
+    POINTS,
     RECORD,
     RECORDS,
+    REF,
+    REFS,
+    SESSION,
+    SESSIONS,
     TEXT,
     VECTOR,
     VERDICT,
@@ -56,6 +69,7 @@ class Effect(StrEnum):
     """What an operation does to a model."""
 
     READ = "read"
+    DISCLOSE = "disclose"  # a read that hands out stored vectors, so a read-only key may not ask for it
     WRITE = "write"
     DELETE = "delete"  # a write whose snapshot follows soon, to clear the files of what it removed
     ERASE = "erase"  # a write after which no file may hold what it removed
@@ -103,8 +117,10 @@ class Operation:
     ) -> None:
         kind, _, verb = name.rpartition(".")
         self.name, self.kind, self.method = name, kind or DEFAULT_KIND, method or verb
-        self.effect, self.writes = effect, effect is not Effect.READ
+        self.effect, self.writes = effect, effect not in (Effect.READ, Effect.DISCLOSE)
         self.batch, self.parameters, self._result = batch, parameters, result
+        self._fewest = sum(form.required for form in parameters.values())  # positional arguments
+        self._most = sum(not form.spread for form in parameters.values())
         fields: list[Any] = [
             (name, form.wire) if form.required else (name, form.wire | None, None)
             for name, form in parameters.items()
@@ -122,64 +138,92 @@ class Operation:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        kinds, empty = (
+            (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.VAR_KEYWORD),
+            inspect.Parameter.empty,
+        )
         return inspect.Signature(
             [
-                inspect.Parameter(name, kind, default=empty if form.required else None)
+                inspect.Parameter(name, kinds[form.spread], default=empty if form.required else None)
                 for name, form in self.parameters.items()
             ]
         )
 
     def pack(self, args: tuple, kwargs: dict[str, Any], **envelope: Any) -> Request:
         """The request for a Python call."""
-        if kwargs or len(args) != len(self.parameters):
+        if kwargs or not self._fewest <= len(args) <= self._most:
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            args = bound.args
+            args = tuple(bound.arguments.values())
         values = [
             None if value is None and not form.required else form.pack(value)
-            for form, value in zip(self.parameters.values(), args, strict=True)
+            for form, value in zip(self.parameters.values(), args, strict=False)
         ]
         return self.request(*values, **envelope)
 
     def arguments(self, request: Request) -> dict[str, Any]:
         """What to call the method with. What the request left out is left to the method's defaults."""
-        return {
-            name: form.unpack(value)
-            for name, form in self.parameters.items()
-            if (value := getattr(request, name)) is not None or form.required
+        arguments: dict[str, Any] = {}
+        for name, form in self.parameters.items():
+            if (value := getattr(request, name)) is not None or form.required:
+                arguments.update(form.unpack(value) if form.spread else {name: form.unpack(value)})
+        return arguments
+
+    def batch_arguments(self, requests: list[Any]) -> dict[str, Any]:
+        """What to call the `batch` method with, to answer these requests at once."""
+        columns = {
+            f"{name}s": [getattr(request, name) for request in requests]
+            for name in _ATTACHED
+            if name in self.parameters
         }
+        given = {name: column for name, column in columns.items() if column.count(None) < len(column)}
+        return {"X": vectors.stack([request.x for request in requests]), **given}
 
     def unpack(self, result: Any) -> Any:
         """The Python result for a decoded one."""
         return self.result.unpack(msgspec.convert(result, self.result.wire))
 
 
-READ, WRITE, DELETE, ERASE = Effect
+READ, DISCLOSE, WRITE, DELETE, ERASE = Effect
+_ATTACHED = {"ref": REF, "meta": META, "session": SESSION}
+_ATTACHED_BY_ROW = {"refs": REFS, "metas": METAS, "sessions": SESSIONS}
 
 METHODS = [
     Operation("recognize", READ, VERDICT, "", "recognize_many", x=VECTOR),
     Operation("recognize_many", READ, VERDICTS, X=MATRIX, distinct=FLAG.optional),
-    Operation("observe", WRITE, VERDICT, "", "observe_many", x=VECTOR),
-    Operation("observe_many", WRITE, VERDICTS, X=MATRIX),
-    Operation("learn", WRITE, INTEGER, x=VECTOR, label=LABEL, weight=NUMBER.optional),
-    Operation("learn_many", WRITE, IDS, X=MATRIX, y=LABELS, weights=NUMBERS.optional),
-    Operation("enroll", WRITE, None, label=LABEL, X=MATRIX),
-    Operation("deny", WRITE, None, x=VECTOR, label=LABEL),
-    Operation("remove", DELETE, None, id=INTEGER),
-    Operation("relabel", WRITE, None, id=INTEGER, label=LABEL),
+    Operation("observe", WRITE, VERDICT, "", "observe_many", x=VECTOR, **_ATTACHED),
+    Operation("observe_many", WRITE, VERDICTS, X=MATRIX, **_ATTACHED_BY_ROW),
+    Operation("learn", WRITE, INTEGER, x=VECTOR, label=LABEL, weight=NUMBER.optional, **_ATTACHED),
+    Operation("learn_many", WRITE, IDS, X=MATRIX, y=LABELS, weights=NUMBERS.optional, **_ATTACHED_BY_ROW),
+    Operation("enroll", WRITE, None, label=LABEL, X=MATRIX, refs=REFS, metas=METAS, session=SESSION),
+    Operation("deny", WRITE, None, x=VECTOR, label=LABEL, **_ATTACHED),
+    Operation(
+        "examples",
+        DISCLOSE,
+        EXAMPLES,
+        label=LABEL.optional,
+        session=SESSION,
+        origin=TEXT.optional,
+        after=INTEGER.optional,
+        limit=INTEGER.optional,
+    ),
+    Operation("remove", DELETE, None, id=POINT_OR_POINTS),
+    Operation("relabel", WRITE, None, id=POINT_OR_POINTS, label=LABEL),
     Operation("rename", WRITE, None, old=LABEL, new=LABEL),
-    Operation("forget", ERASE, INTEGER, label=LABEL),
+    Operation("forget", ERASE, FORGOTTEN, label=LABEL_OR_LABELS.optional, session=SESSION),
     Operation("groups", READ, None),
     Operation("nearest_group", READ, None, x=VECTOR),
     Operation("name", WRITE, None, group=INTEGER, label=LABEL),
     Operation("dismiss", ERASE, None, group=INTEGER),
     Operation("retract", DELETE, INTEGER, label=LABEL.optional),
     Operation("tune", WRITE, None),
-    Operation("held_out_novelty", READ, None, ids=IDS),
+    Operation("held_out_novelty", READ, None, ids=POINTS),
     Operation("suspects", READ, None),
     Operation("prune", DELETE, None, keep=NUMBER.optional, rule=TEXT.optional),
     Operation("set_metric", WRITE, None, metric=METRIC),
+    Operation("set_options", DELETE, None, options=KEYWORDS),
+    Operation("reembed", ERASE, None, "replace_vectors", ids=POINTS, X=MATRIX, encoder=TEXT.optional),
+    Operation("check", READ, None),
     Operation("widen", WRITE, None, width=INTEGER),
     Operation("len", READ, INTEGER, "__len__"),
     Operation("entities.add", WRITE, None, record=RECORD, source=TEXT.optional),

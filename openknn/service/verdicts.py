@@ -6,17 +6,19 @@ import msgspec
 import numpy as np
 
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
+from openknn.records import Record
 
 Detail = Literal["full", "brief", "packed"]
 
 
-class PackedVerdicts(msgspec.Struct, gc=False):
-    """The two record arrays of `Verdicts`, and the labels that their class codes stand for."""
+class PackedVerdicts(msgspec.Struct, gc=False, omit_defaults=True):
+    """The two arrays of `Verdicts`, the labels of their class codes, and the neighbours' records."""
 
     summary: bytes
     evidence: bytes
     codes: list[int]
     labels: list[Any]
+    records: list[tuple[int, Any, bytes | None, Any]] = []  # id, ref, meta as JSON, and session
 
 
 def pack_verdicts(verdicts: Verdict | Verdicts) -> PackedVerdicts:
@@ -27,7 +29,13 @@ def pack_verdicts(verdicts: Verdict | Verdicts) -> PackedVerdicts:
         used = set(np.unique(np.append(evidence["code"], summary["candidate"])).tolist())
     codes = list(used - {NONE})
     labels = [verdicts.labels[code] for code in codes]
-    return PackedVerdicts(summary.tobytes(), evidence.tobytes(), codes, labels)
+    ids = verdicts.records.keys() & evidence["id"].ravel().tolist() if verdicts.records else ()
+    records = [(id, *msgspec.structs.astuple(verdicts.records[id])[:3]) for id in sorted(ids)]  # never a text
+    return PackedVerdicts(summary.tobytes(), evidence.tobytes(), codes, labels, records)
+
+
+def _records_by_id(packed: PackedVerdicts) -> dict[int, Record]:
+    return {id: Record(ref, meta, session) for id, ref, meta, session in packed.records}
 
 
 def _labels_by_code(packed: PackedVerdicts) -> Any:
@@ -36,13 +44,13 @@ def _labels_by_code(packed: PackedVerdicts) -> Any:
 
 def unpack_verdict(packed: PackedVerdicts) -> Verdict:
     summary, evidence = np.frombuffer(packed.summary, SUMMARY), np.frombuffer(packed.evidence, EVIDENCE)
-    return Verdict(summary[0], evidence, _labels_by_code(packed))
+    return Verdict(summary[0], evidence, _labels_by_code(packed), _records_by_id(packed))
 
 
 def unpack_verdicts(packed: PackedVerdicts) -> Verdicts:
     summary, evidence = np.frombuffer(packed.summary, SUMMARY), np.frombuffer(packed.evidence, EVIDENCE)
     evidence = evidence.reshape(len(summary), len(evidence) // max(len(summary), 1))
-    return Verdicts(summary, evidence, _labels_by_code(packed))
+    return Verdicts(summary, evidence, _labels_by_code(packed), _records_by_id(packed))
 
 
 _BRIEF_FIELDS = [name for name in Verdict.FIELDS if name not in ("probabilities", "neighbors")]

@@ -10,6 +10,7 @@ from openknn.checks import as_matrix
 from openknn.search.embedding import Embedding
 from openknn.search.index import Index
 from openknn.search.lanes import BLOCK
+from openknn.search.neighbours import without_own
 from openknn.search.parallel import in_parallel
 from openknn.smoothing.kernels import KERNELS
 from openknn.smoothing.tiles import Tiles
@@ -93,6 +94,16 @@ class Cloud:
         self.index.remove(id)
         self._tiles.remove(slot)
 
+    def discard(self, ids: np.ndarray) -> None:
+        """Remove those of these points that are here, even after a change that was broken off."""
+        self.index.discard(ids)
+        self._tiles = Tiles(self.frame.width)
+        self._tiles.extend(self.points)
+
+    def put_back(self, ids: np.ndarray, vectors: np.ndarray, values: np.ndarray) -> None:
+        self.discard(ids)
+        self.add_many(ids, vectors, values)
+
     def scan(self, points: np.ndarray, use: Callable[[slice, np.ndarray], None]) -> None:
         """Call `use(rows, squares)` on all cores, with the squared distances from some rows to every slot."""
         columns = self._tiles.columns
@@ -116,10 +127,8 @@ class Cloud:
         """The slots of each point's k nearest and their distances, leaving out its own slot in `selves`."""
         if selves is None:
             return self.index.nearest_many(points, k)
-        slots, distances = self.index.nearest_many(points, k + 1)
-        others = slots != selves[:, None]
-        others[:, -1] &= ~others.all(axis=1)  # older copies may have crowded the point itself out
-        return slots[others].reshape(len(points), -1), distances[others].reshape(len(points), -1)
+        slots, distances = without_own(selves, *self.index.nearest_many(points, k + 1))
+        return slots, distances
 
     def smooth(
         self,

@@ -11,6 +11,7 @@ import pytest
 from openknn import Client, Recognizer, Store
 from openknn.errors import InputError, StorageError
 from openknn.ray import scratch
+from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.service.process import ServerProcess
 from tests.ray.conftest import frozen, process_of
 
@@ -125,15 +126,15 @@ def test_a_missing_shard_is_an_error_that_changes_nothing(rng, new_store):
 def test_a_change_that_has_begun_waits_for_a_lost_shard(rng, new_store, monkeypatch, caplog):
     store = new_store()
     (local, sharded), (X, y) = twins(rng, store), draw(rng, 400, range(8))
-    process, upkeep = process_of(store, 1), sharded._model.upkeep
+    process = process_of(store, 1)
 
-    def lose_it_between_storing_and_calibrating(*arguments, after=upkeep.after):
+    def lose_it_between_storing_and_calibrating(*arguments, after=Upkeep.catch_up):
         store.shards.timeout = 0.4
         os.kill(process, signal.SIGSTOP)
         threading.Timer(1, os.kill, [process, signal.SIGKILL]).start()
         return after(*arguments)
 
-    monkeypatch.setattr(upkeep, "after", lose_it_between_storing_and_calibrating)
+    monkeypatch.setattr(Upkeep, "catch_up", lose_it_between_storing_and_calibrating)
     assert np.array_equal(sharded.learn_many(X, y), local.learn_many(X, y))
     store.shards.timeout = 30
     assert "is waiting" in caplog.text

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from openknn.recognition.calibration import holdout
 from openknn.recognition.calibration.fitting import decided
 from openknn.recognition.calibration.sample import Probes
-from openknn.recognition.points.gallery import Examples, Gallery
+from openknn.recognition.points.examples import Examples
+from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.scoring.rule import N_CLASS_FEATURES, N_NOVELTY_FEATURES, Rule
 from openknn.recognition.scoring.scorer import score
 from openknn.recognition.scoring.transform import TunedTransform
@@ -26,13 +27,13 @@ def plain_view(width):
 
 def random_gallery(rng, size, width, n_classes=3):
     vectors = rng.normal(size=(size, width)).astype("f4")
-    examples = Examples.taught(
+    examples = Examples.of(
         np.arange(size), vectors, rng.integers(n_classes, size=size), rng.uniform(0.5, 2, size)
     )
     return Gallery(plain_view(width), examples), examples
 
 
-def cases_for(gallery, voting, queries):
+def scores_for(gallery, voting, queries):
     return score(gallery, voting, 0.0, queries, *gallery.index.nearest_many(queries, voting.depth)).scores
 
 
@@ -76,7 +77,7 @@ def test_local_cases(seed, size, width, k):
     rng = np.random.default_rng(seed)
     gallery, examples = random_gallery(rng, size, width)
     queries = rng.normal(size=(3, width)).astype("f4")
-    for query, row in zip(queries, cases_for(gallery, VoteSettings(LOCAL, k), queries), strict=True):
+    for query, row in zip(queries, scores_for(gallery, VoteSettings(LOCAL, k), queries), strict=True):
         assert_same_cases(row, naive_local_cases(examples, query, k))
 
 
@@ -94,7 +95,7 @@ def test_plain_votes(seed, size, vote, k):
             KERNEL: np.exp(-2 * (distances[i] / distances[voters[-1]]) ** 2),
         }
         votes[examples.codes[i]] += examples.weights[i] * say[vote]
-    row = cases_for(gallery, VoteSettings(vote, k), query)[0]
+    row = scores_for(gallery, VoteSettings(vote, k), query)[0]
     assert_same_cases(row, {code: {"support": share / sum(votes.values())} for code, share in votes.items()})
     assert row["code"][0] == max(votes, key=votes.get)
 
@@ -127,20 +128,20 @@ def test_holding_out_takes_an_example_back_out_of_a_merged_point(rng):
 
 
 @given(seeds)
-def test_judge(seed):
+def test_apply_rule(seed):
     rng = np.random.default_rng(seed)
     gallery, _ = random_gallery(rng, 60, 5, n_classes=6)
-    scores = np.sort(rng.normal(size=30))
+    novelties = np.sort(rng.normal(size=30))
     rule = Rule(
         rng.normal(size=N_CLASS_FEATURES),
         rng.normal(size=N_NOVELTY_FEATURES),
-        scores,
+        novelties,
         0.01,
         0.2,
         7.0,
         threshold=0.0,
     )
-    scores = cases_for(gallery, VoteSettings(), rng.normal(size=(1, 5)).astype("f4"))
+    scores = scores_for(gallery, VoteSettings(), rng.normal(size=(1, 5)).astype("f4"))
     verdict, row = decided(scores, rule).summary[0], scores[0][scores[0]["code"] >= 0]
 
     hyperplane, nearest, second, centre, reach = (
@@ -160,14 +161,14 @@ def test_judge(seed):
     chances = np.exp(class_features @ rule.logit_weights)
     best = chances.argmax()
     rivals = -np.log(np.exp(-8 * np.r_[np.delete(fair, best), reach[0]]).sum()) / 8
-    last_signs = fair[best] - rivals, reach[0] - fair[best], max(size_correction[best] - 0.05, 0)
-    novelty = np.r_[class_features[best, :5], last_signs] @ rule.novelty_weights
+    last = fair[best] - rivals, reach[0] - fair[best], max(size_correction[best] - 0.05, 0)
+    novelty = np.r_[class_features[best, :5], last] @ rule.novelty_weights
 
     assert verdict["candidate"] == row["code"][best]
     assert (verdict["probability"], verdict["novelty"]) == pytest.approx(
         (chances[best] / chances.sum(), novelty)
     )
-    assert verdict["p_value"] == pytest.approx((1 + np.sum(scores >= novelty)) / 31)
+    assert verdict["p_value"] == pytest.approx((1 + np.sum(novelties >= novelty)) / 31)
     assert verdict["status"] == (novelty > 0)
 
 
@@ -203,7 +204,7 @@ def test_class_totals_follow_every_change(seed):
     gallery, _ = random_gallery(rng, 10, 3)
     for id in range(10, 60):
         vector = rng.normal(size=3).astype("f4")
-        gallery.add(id, vector, vector, int(rng.integers(5)), rng.uniform(0.5, 2))
+        gallery.add(id, vector, vector, int(rng.integers(5)), rng.uniform(0.5, 2), 0)
         gallery.recode(rng.integers(len(gallery), size=1), int(rng.integers(6)))
         if rng.random() < 0.7:
             gallery.remove_many(rng.choice(gallery.column("ids"), 1))

@@ -132,7 +132,7 @@ def test_a_frame_of_records_is_refused_and_its_column_names_are_not_stored(serve
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_table_has_every_public_member_with_its_parameters(kind):
     model, table = model_class(kind), {op.method: op for op in METHODS + PROPERTIES if op.kind == kind}
-    local_only = {"save", "load", "open", "state", "from_state", "subscribe", "encoder"}
+    local_only = {"save", "load", "open", "state", "from_state", "subscribe", "encoder", "reembed"}
     assert {name for name in dir(model) if name[0] != "_"} - local_only == table.keys() - {"__len__"}
     for name, operation in table.items():
         member = getattr(model, name)

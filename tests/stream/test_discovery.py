@@ -3,7 +3,7 @@ import pytest
 
 from openknn import Recognizer
 from openknn.errors import InputError, NotFoundError
-from openknn.recognition.discovery import discoverer
+from openknn.recognition.discovery import observations
 from openknn.recognition.discovery.held import CAPACITY
 from openknn.recognition.events import ClassAdded, GroupFound
 from tests.stream.scenes import CENTRES, WIDTH, cloud, holds_any, mixture, saved, share_named, taught
@@ -149,7 +149,7 @@ def test_dismissed_and_removed_observations_leave_no_byte(rng, tmp_path):
 
 
 def test_expired_observations_leave_no_byte(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(discoverer, "LIFETIME", 3_000)
+    monkeypatch.setattr(observations, "LIFETIME", 3_000)
     model, X = taught(rng), np.r_[cloud(rng, 4, 20), cloud(rng, 0, 20)]
     model.observe_many(X)
     model.observe_many(mixture(rng, range(3), 5_000)[0])

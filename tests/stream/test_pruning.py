@@ -94,7 +94,8 @@ def test_bad_arguments_change_nothing(rng, tmp_path, arguments):
 
 def test_a_merged_point_says_that_it_cannot_be_taken_out(rng):
     model = taught(rng)
-    absorbed, prototype = model.prune(3).removed[0], model.recognize(CENTRES[0]).neighbors.ids[0]
+    removed, reserved = model.prune(3).removed, {each.id for each in model.examples(origin="reserve")}
+    absorbed, prototype = min(set(removed) - reserved), model.recognize(CENTRES[0]).neighbors.ids[0]
     for call in model.remove, lambda id: model.relabel(id, 2):
         with pytest.raises(NotFoundError, match="merged"):
             call(absorbed)

@@ -59,14 +59,14 @@ def test_an_approximate_model_gives_the_same_verdicts_after_loading(rng, tmp_pat
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda state: state["discovery"]["held"]["marks"]["serial"].fill(3),
-        lambda state: state["discovery"]["held"].update(arrivals=1),
-        lambda state: state["discovery"]["held"]["vectors"].fill(np.nan),
-        lambda state: state["discovery"]["held"]["links"].update(serial=np.zeros((2, 2), "i8")),
-        lambda state: state["discovery"]["recent"].update(vectors=np.zeros((1, 3))),
-        lambda state: state["discovery"].update(traffic=[[-9, 1]]),
-        lambda state: state["upkeep"]["sample"]["examples"]["codes"].fill(77),
-        lambda state: state["upkeep"]["sample"].update(hosts=np.zeros(1, "i8")),
+        lambda state: state["observations"]["held"]["marks"]["serial"].fill(3),
+        lambda state: state["observations"]["held"].update(arrivals=1),
+        lambda state: state["observations"]["held"]["vectors"].fill(np.nan),
+        lambda state: state["observations"]["held"]["links"].update(serial=np.zeros((2, 2), "i8")),
+        lambda state: state["observations"]["recent"].update(vectors=np.zeros((1, 3))),
+        lambda state: state["observations"].update(traffic=[[-9, 1]]),
+        lambda state: state["reserve"]["examples"]["codes"].fill(77),
+        lambda state: state["reserve"].update(hosts=np.zeros(1, "i8")),
     ],
 )
 def test_a_damaged_state_is_refused(rng, damage):

@@ -7,6 +7,7 @@ import numpy as np
 from openknn.jit import kernel
 from openknn.recognition.calibration.sample import Probes
 from openknn.recognition.points.gallery import Arrays, Gallery
+from openknn.recognition.points.neighbours import neighbours
 from openknn.recognition.scoring.scorer import Scored, check_direction, score
 from openknn.recognition.scoring.vote import VoteSettings
 from openknn.recognition.verdict import NONE, NOVEL, SUMMARY
@@ -39,7 +40,7 @@ def without_themselves(gallery: Gallery, probes: Probes, depth: int, bursts: Bur
     """Each example's neighbours, apart from itself and its near-copies."""
     examples = probes.examples
     points = gallery.transform.project(examples.vectors)
-    slots, distances = gallery.index.nearest_many(points, depth + 1 + bursts.length, exact=True)
+    slots, distances = neighbours(gallery, points, depth + 1 + bursts.length, exact=True)
     remains = np.empty(slots.shape, np.float32)
     own = examples.ids, examples.codes, examples.weights, probes.hosts
     _leave_out(gallery.arrays, *own, bursts.window, slots, distances, remains)
@@ -48,7 +49,7 @@ def without_themselves(gallery: Gallery, probes: Probes, depth: int, bursts: Bur
 
 def without_their_class(gallery: Gallery, points: np.ndarray, codes: np.ndarray, depth: int) -> Neighbourhood:
     """Each point's neighbours among the other classes: what it would find if its class were new."""
-    slots, distances = gallery.index.nearest_many(points, depth, skip=("codes", codes))
+    slots, distances = neighbours(gallery, points, depth, hidden=codes)
     return Neighbourhood(points, slots, distances, np.empty((0, 0), np.float32))
 
 
@@ -89,11 +90,11 @@ def one_of_each_burst(gallery: Gallery, probes: Probes, bursts: Bursts) -> np.nd
     """Mark the slots that stay when the first of each burst among `probes` drives out the rest."""
     near = without_themselves(gallery, probes, 8, bursts)
     stays = np.ones(len(gallery), bool)
-    for slot, neighbours, remains in zip(
+    for slot, others, remains in zip(
         gallery.index.slots_of(probes.hosts), near.slots, near.remains, strict=True
     ):
         if stays[slot]:
-            stays[neighbours[remains == 0]] = False
+            stays[others[remains == 0]] = False
             stays[slot] = True
     return stays
 

@@ -1,7 +1,7 @@
 """Second looks at stored examples: the report on an enrolment, and the labels that are likely wrong."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -10,10 +10,11 @@ import numpy as np
 from openknn.labels import Label
 from openknn.recognition.calibration import holdout
 from openknn.recognition.calibration.sample import Probes
-from openknn.recognition.points.gallery import TAUGHT, Examples
+from openknn.recognition.points.examples import TAUGHT, Examples
 from openknn.recognition.scoring.rule import N_CLASS_FEATURES
 from openknn.recognition.scoring.scorer import Scorer, decide, score
 from openknn.recognition.verdict import KNOWN, NONE
+from openknn.records import BLANK, Record, Session
 
 _ODD_DISTANCE = 1.4  # from the middle of its class, in units of the usual distance
 _MOST_PEERS = 256
@@ -55,6 +56,9 @@ class Suspect(msgspec.Struct, frozen=True):
     label: Label
     likely: Label
     probability: float
+    ref: str | None = None
+    meta: Any = None
+    session: Session | None = None
 
 
 def lookalikes(scorer: Scorer, vectors: np.ndarray, code: int, labels: Sequence[Any]) -> list[Lookalike]:
@@ -87,7 +91,7 @@ def odd_rows(scorer: Scorer, examples: Examples) -> list[int]:
     return far[~is_let_in | (distances[far] > _ODD_DISTANCE**4 * usual)].tolist()
 
 
-def suspects(scorer: Scorer, labels: Sequence[Any]) -> list[Suspect]:
+def suspects(scorer: Scorer, labels: Sequence[Any], records: Mapping[int, Record]) -> list[Suspect]:
     gallery, found = scorer.gallery, []
     codes = gallery.column("codes")
     slots = np.flatnonzero(
@@ -99,7 +103,9 @@ def suspects(scorer: Scorer, labels: Sequence[Any]) -> list[Suspect]:
         is_other = (summary["candidate"] != examples.codes) & (summary["candidate"] != NONE)
         for row in np.flatnonzero(is_other & (own_chances < _SUSPICIOUS) & (summary["probability"] > 0.5)):
             label, likely = labels[examples.codes[row]], labels[summary["candidate"][row]]
-            found.append(Suspect(int(examples.ids[row]), label, likely, float(summary["probability"][row])))
+            id, probability = int(examples.ids[row]), float(summary["probability"][row])
+            record = records.get(id, BLANK)
+            found.append(Suspect(id, label, likely, probability, record.ref, record.meta, record.session))
     return sorted(found, key=lambda suspect: (-suspect.probability, suspect.id))
 
 

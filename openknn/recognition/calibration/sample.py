@@ -1,15 +1,17 @@
 """The even sample of a user's examples on which the model is tuned and calibrated."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from openknn import archive
-from openknn.recognition.points.gallery import INFERRED, LIGHTEST, TAUGHT, Examples, Gallery
+from openknn.recognition.points import changes
+from openknn.recognition.points.examples import INFERRED, LIGHTEST, TAUGHT, Examples
+from openknn.recognition.points.gallery import Gallery
 
 _GOLDEN = (5**0.5 - 1) / 2
 _FEWEST_TAUGHT = 10
+_NO_IDS = np.empty(0, np.int64)
 
 
 class Probes(NamedTuple):
@@ -25,13 +27,13 @@ class Probes(NamedTuple):
         return Probes(self.examples.take(rows), self.hosts[rows])
 
     def joined(self, other: "Probes") -> "Probes":
-        examples = Examples(*map(np.concatenate, zip(self.examples, other.examples, strict=True)))
-        return Probes(examples, np.concatenate([self.hosts, other.hosts]))
+        return Probes(self.examples.joined(other.examples), np.concatenate([self.hosts, other.hosts]))
 
-    def rehosted(self, gallery: Gallery, hosts: np.ndarray) -> "Probes":
-        """The probes once the point in each of the gallery's slots has passed to the id in `hosts`."""
-        slots = gallery.index.slots_of(self.hosts)
-        return Probes(self.examples, np.where(slots >= 0, hosts[slots], slots))
+    def rehosted(self, merged: changes.Merged) -> "Probes":
+        if not len(merged.ids):
+            return self
+        rows = np.searchsorted(merged.ids, self.hosts).clip(max=len(merged.ids) - 1)
+        return Probes(self.examples, np.where(merged.ids[rows] == self.hosts, merged.hosts[rows], self.hosts))
 
 
 class Sample:
@@ -41,13 +43,21 @@ class Sample:
     after a class is forgotten.
 
     The examples that pruning leaves are no even sample: they lie near the boundaries. So a `reserve` is
-    set aside first, and stands for all the examples that there were.
+    set aside first, and stands for all the examples that there were. No array here is ever written to.
     """
 
     def __init__(self, seed: int) -> None:
-        self._shift = np.random.default_rng(seed).random()
+        self.reseed(seed)
         self.reserve: Probes | None = None
-        self._stood_for = np.empty(0, np.int64)  # ids of the examples that were stored at that time
+        self._stood_for = _NO_IDS  # ids of the examples that were stored at that time
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Those of the reserve's examples."""
+        return _NO_IDS if self.reserve is None else self.reserve.examples.ids
+
+    def reseed(self, seed: int) -> None:
+        self._shift = np.random.default_rng(seed).random()
 
     def priority(self, ids: Any) -> Any:
         """From 0 to 1. Steps of the golden ratio spread any sample evenly over the order of arrival."""
@@ -56,12 +66,20 @@ class Sample:
     def draw(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
         """Up to `count` examples, lowest priority first. `classes` marks the codes to draw from.
 
-        Self-labelled points fill in only while the user has given next to no examples.
+        Self-labelled points fill in only while the user has given next to no examples, and what pruning
+        has left only when there is nothing else.
         """
         probes = self.draw_taught(gallery, count, classes)
         if len(probes.hosts) >= _FEWEST_TAUGHT:
             return probes
-        return probes.joined(self._stored(gallery, gallery.column("origins") == INFERRED, count, classes))
+        probes = probes.joined(
+            self._stored(gallery, gallery.column("origins") & INFERRED > 0, count, classes)
+        )
+        return (
+            probes
+            if len(probes.hosts)
+            else self._stored(gallery, gallery.column("codes") >= 0, count, classes)
+        )
 
     def draw_taught(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
         probes, reserve = self._stored(gallery, self.fresh(gallery), count, classes), self.reserve
@@ -83,59 +101,51 @@ class Sample:
         self.reserve = self.draw_taught(gallery, count)
         self._stood_for = gallery.column("ids")[gallery.column("origins") == TAUGHT]
 
-    def rehost(self, gallery: Gallery, hosts: np.ndarray) -> None:
-        """Note, before it happens, that the point in each slot will pass to the id in `hosts`, or to NONE."""
-        assert self.reserve is not None
-        self.reserve = self.reserve.rehosted(gallery, hosts)
+    def keep(self, is_kept: np.ndarray) -> None:
+        """Delete the reserve's other examples. New ones will take their places."""
+        if self.reserve is not None and not is_kept.all():
+            self.reserve = self.reserve.take(is_kept)
 
-    def unmerged(self, gallery: Gallery) -> np.ndarray:
-        """The slots of the reserve's examples that are still stored as they came."""
-        slots = gallery.index.slots_of(() if self.reserve is None else self.reserve.examples.ids)
-        return slots[(slots >= 0) & (gallery.column("origins")[slots] == TAUGHT)]
-
-    def discard(self, field: str, values: Any) -> None:
-        """Delete the reserve's examples that have one of these "hosts" or "codes"."""
-        if (reserve := self.reserve) is not None:
-            column = reserve.hosts if field == "hosts" else getattr(reserve.examples, field)
-            self.reserve = reserve.take(~np.isin(column, values))
-
-    def recode(self, field: str, value: int, code: int) -> None:
-        """Move the reserve's examples that have this value in "ids" or "codes" to another class."""
-        if (reserve := self.reserve) is not None:
-            examples = reserve.examples
-            codes = np.where(getattr(examples, field) == value, np.int32(code), examples.codes)
-            self.reserve = reserve._replace(examples=examples._replace(codes=codes))
-
-    def reweigh(self, factors: np.ndarray) -> None:
-        """Multiply the weights of the reserve's examples, as their hosts' are, by a factor for each class."""
-        if self.reserve is not None:
-            examples, hosts = self.reserve
-            weights = np.maximum(examples.weights * factors[examples.codes], LIGHTEST, dtype=np.float32)
-            self.reserve = Probes(examples._replace(weights=weights), hosts)
-
-    def keep(self, is_kept: Callable[[Examples], np.ndarray]) -> None:
-        """Delete the reserve's examples that fail a test. New ones will take their places."""
-        if self.reserve is not None:
-            self.reserve = self.reserve.take(is_kept(self.reserve.examples))
+    def follow(self, change: changes.Change) -> None:
+        if self.reserve is None:
+            return
+        examples, hosts = self.reserve
+        match change:
+            case changes.Removed(ids):
+                self.keep(~(np.isin(hosts, ids) | np.isin(examples.ids, ids)))
+            case changes.Renewed(ids):
+                self._stood_for = self._stood_for[~np.isin(self._stood_for, ids)]
+            case changes.ClassesDropped(codes):
+                self.keep(~np.isin(examples.codes, codes))
+            case changes.Relabelled(ids, code):
+                self._replace(codes=np.where(np.isin(examples.ids, ids), np.int32(code), examples.codes))
+            case changes.ClassesJoined(code, target):
+                self._replace(codes=np.where(examples.codes == code, np.int32(target), examples.codes))
+            case changes.Reweighed(factors):
+                weights = examples.weights * factors[examples.codes]
+                self._replace(weights=np.maximum(weights, LIGHTEST, dtype=np.float32))
+            case changes.Merged():
+                self.reserve = self.reserve.rehosted(change)
+            case changes.Widened(width):
+                self._replace(vectors=examples.widened(width).vectors)
+            case changes.Reembedded():
+                self.reserve, self._stood_for = None, _NO_IDS
 
     def state(self) -> archive.State | None:
         if self.reserve is None:
             return None
-        examples, hosts = self.reserve  # never written to, so they need no copy
-        return {"examples": examples._asdict(), "hosts": hosts, "stood_for": self._stood_for}
+        examples, hosts = self.reserve
+        return {"examples": examples.state(), "hosts": hosts, "stood_for": self._stood_for}
 
     def restore(self, state: archive.State | None) -> None:
         if state is not None:
-            examples = Examples.from_state(state["examples"], 2**31)
+            examples = Examples.from_state(state["examples"])
             self.reserve = Probes(examples, archive.checked(state["hosts"], "i8", len(examples.ids)))
             self._stood_for = archive.checked(state["stood_for"], "i8", None)
 
-    def check(self, gallery: Gallery) -> None:
-        """Make sure that a restored reserve suits the gallery."""
-        if self.reserve is not None:
-            archive.checked(self.reserve.examples.vectors, gallery.dtype, None, gallery.width)
-            if not np.isin(self.reserve.examples.codes, np.flatnonzero(gallery.sizes)).all():
-                raise ValueError("its sample holds an example of no class")
+    def _replace(self, **columns: np.ndarray) -> None:
+        assert self.reserve is not None
+        self.reserve = Probes(self.reserve.examples._replace(**columns), self.reserve.hosts)
 
     def _stored(
         self, gallery: Gallery, is_drawn: np.ndarray, count: int, classes: np.ndarray | None

@@ -11,7 +11,8 @@ from openknn.recognition.calibration import holdout, mislabels
 from openknn.recognition.calibration.fitting import decided, usual_rule
 from openknn.recognition.calibration.sample import Probes, Sample
 from openknn.recognition.options import VOTES, Options
-from openknn.recognition.points.gallery import Examples, Gallery
+from openknn.recognition.points.examples import Examples
+from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.scoring.scorer import score
 from openknn.recognition.scoring.transform import GivenTransform, Transform, TunedTransform
 from openknn.recognition.scoring.transform_fitting import FeatureStatistics
@@ -152,8 +153,8 @@ def usual_transform(examples: Examples, options: Options) -> Transform:
     return GivenTransform(options.fixed_metric, examples.vectors)
 
 
-def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -> Choice | None:
-    """The best setting that the options leave open, or None if there is no example to go by.
+def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -> Choice:
+    """The best setting that the options leave open, for a gallery that is not empty.
 
     `thorough` tries every vote at every K, and not only the likeliest rivals.
     """
@@ -162,8 +163,6 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     effort = 1 if thorough else min(max(_FULL_EFFORT_WIDTH / gallery.width, 0.1), 1)
     classes = _some_classes(gallery, sample, int(effort * _CLASSES))
     examples = sample.draw(gallery, int(effort * _POINTS), classes).examples
-    if not len(examples.ids):
-        return None
     features = FeatureStatistics(examples) if options.fixed_metric is None else None
     transform, voting = (
         features.usual_transform() if features else usual_transform(examples, options),

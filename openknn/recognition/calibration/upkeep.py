@@ -1,5 +1,7 @@
 """When to tune and to calibrate. Counts decide, never the clock, so the same calls give the same model."""
 
+import copy
+
 import msgspec
 import numpy as np
 
@@ -7,10 +9,11 @@ from openknn import archive
 from openknn.recognition.calibration import holdout, tuning
 from openknn.recognition.calibration.fitting import HeldOutScores, Rates, fit_rule, score_sample
 from openknn.recognition.calibration.sample import Probes, Sample
-from openknn.recognition.calibration.tuning import Tuning
 from openknn.recognition.calibration.weighting import SUPPORT_ALONE, USUAL_NOVELTY
 from openknn.recognition.options import Options
-from openknn.recognition.points.gallery import INFERRED, Examples, Gallery, new_gallery
+from openknn.recognition.points import changes
+from openknn.recognition.points.examples import TAUGHT, Examples
+from openknn.recognition.points.gallery import Gallery, new_gallery
 from openknn.recognition.scoring.rule import Rule
 from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.scoring.vote import CLASS_SCORE
@@ -30,8 +33,8 @@ _QUERY_OVERHEAD = 3_000  # what a query costs beside its scan, in points
 
 
 class _Counts(msgspec.Struct):
-    changes: int = 0  # ever made to the gallery
     due: int = 0  # the number of changes at which to calibrate
+    changes_calibrated: int = 0
     size_calibrated: int = 0
     classes_calibrated: int = 0
     changes_tuned: int = 0
@@ -42,93 +45,115 @@ class _Counts(msgspec.Struct):
 class Upkeep:
     """Keeps a scorer's transform, vote settings and rule in step with its gallery.
 
-    Each method returns the scorer to use from then on. On a large gallery, a
-    calibration is spread over several calls, so that none of them stalls.
+    The methods that take a scorer return the one to use from then on. On a large gallery, a calibration is
+    spread over several calls, so that none of them stalls. The model changes only a `copy`, so nothing here
+    needs an undo step; in return, no attribute that `copy` shares may be changed in place.
     """
 
-    def __init__(self, options: Options) -> None:
-        self.options, self.sample, self.rates = options, Sample(options.seed), Rates()
+    def __init__(self, seed: int) -> None:
+        self.sample, self.rates = Sample(seed), Rates()
+        self.changes = 0  # how many points have ever come, gone or changed class
         self._counts = _Counts()
         self._spent = np.empty(0, np.int64)
-        self.tuned_on: set[int] = set()  # the codes of the classes that shaped the transform
+        # The codes of the classes whose examples shaped the transform, and the rule.
+        self._tuned_on = self._calibrated_on = frozenset[int]()
         self._parts: list[HeldOutScores] = []  # of the calibration under way
         self._bursts = holdout.Bursts()
 
-    @property
-    def changes(self) -> int:
-        """How many points have ever come, gone or changed class."""
-        return self._counts.changes
+    def copy(self) -> "Upkeep":
+        twin = copy.copy(self)
+        twin.sample, twin._counts = copy.copy(self.sample), copy.copy(self._counts)
+        return twin
 
-    def with_options(self, options: Options) -> "Upkeep":
-        """A copy that works under other options."""
-        return Upkeep.from_state(self.state(), options)
+    def follow(self, change: changes.Change) -> None:
+        self.sample.follow(change)
+        match change:
+            case changes.ClassesJoined(code, target):
+                self._parts = []
+                self._tuned_on |= {target} if code in self._tuned_on else set()
+                self._calibrated_on |= {target} if code in self._calibrated_on else set()
+            case changes.ClassesDropped():
+                self._parts = []
 
-    def after(self, scorer: Scorer, changes: int, n_classes: int) -> Scorer:
-        """Note that one call has added, removed or relabelled some points, and do what is due."""
+    def is_due(self, count: int, size: int, n_classes: int) -> bool:
+        """Whether to `catch_up`, after a call that made the latest `count` changes."""
         counts = self._counts
-        counts.changes += changes
-        size, was = len(scorer.gallery), counts.size_calibrated
-        if (
-            counts.changes < counts.due
+        was = counts.size_calibrated
+        is_fresh = (
+            self.changes < counts.due
             and 0.7 * was < size < (2 if was >= _LARGE else 1.5 if was > 64 else 1.2) * was
             and 0.8 * counts.classes_calibrated < n_classes < 1.25 * counts.classes_calibrated
-            and (changes == 1 or 10 * changes < counts.changes)
-        ):
-            return scorer
-        calls = -(-changes // _ROWS_A_CALL)
-        if self._is_tuning_due(changes, n_classes) and _size(scorer.gallery) <= calls * _REBUILD_WORK:
-            return self.tune(scorer)[0]
-        return self._go_on_calibrating(scorer, calls * _SEARCH_WORK)
+            and (count == 1 or 10 * count < self.changes)
+        )
+        return not is_fresh and count > 0 and self.changes > counts.changes_calibrated
 
-    def tune(self, scorer: Scorer, thorough: bool = False) -> tuple[Scorer, Tuning | None]:
+    def catch_up(self, scorer: Scorer, options: Options, count: int, n_classes: int) -> Scorer:
+        """Tune or calibrate, as far as a call that made `count` changes can afford."""
+        calls = -(-count // _ROWS_A_CALL)
+        if self._is_tuning_due(count, n_classes) and _size(scorer.gallery) <= calls * _REBUILD_WORK:
+            return self.tune(scorer, options)
+        return self._go_on_calibrating(scorer, options, calls * _SEARCH_WORK)
+
+    def tune(self, scorer: Scorer, options: Options) -> Scorer:
         """Choose the transform and the vote settings afresh, and calibrate them."""
         gallery = scorer.gallery
-        self._counts.changes_tuned, self._counts.classes_tuned = self._counts.changes, gallery.n_classes
-        if not len(gallery):
-            self.rates, self._spent, self._parts = Rates(), np.empty(0, np.int64), []
-            return blank_scorer(np.ones((1, gallery.width), gallery.dtype), self.options), None
-        choice = tuning.choose(gallery, self.sample, self.options, thorough)
-        if choice is None:
-            return self.calibrate(scorer), None
-        self.tuned_on = set(choice.codes.tolist())
-        self._spent, gallery = choice.spent, gallery.under(choice.transform)
-        return self.calibrate(Scorer(gallery, choice.voting, scorer.rule)), choice.report
+        if len(gallery):
+            return self.take_up(scorer, options, tuning.choose(gallery, self.sample, options, thorough=False))
+        self._counts = _Counts(changes_calibrated=self.changes, changes_tuned=self.changes)
+        self.rates, self._spent, self._parts = Rates(), np.empty(0, np.int64), []
+        self._tuned_on = self._calibrated_on = frozenset()
+        return blank_scorer(np.ones((1, gallery.width), gallery.dtype), options)
 
-    def calibrate(self, scorer: Scorer) -> Scorer:
+    def take_up(self, scorer: Scorer, options: Options, choice: tuning.Choice) -> Scorer:
+        """Go over to what tuning has chosen."""
+        self._counts.changes_tuned, self._counts.classes_tuned = self.changes, scorer.gallery.n_classes
+        self._tuned_on, self._spent = frozenset(choice.codes.tolist()), choice.spent
+        gallery = scorer.gallery.under(choice.transform, options.recall)
+        return self.calibrate(Scorer(gallery, choice.voting, scorer.rule), options)
+
+    def calibrate(self, scorer: Scorer, options: Options) -> Scorer:
         """Calibrate from the start, and to the end."""
         self._parts = []
-        return self._go_on_calibrating(scorer, np.inf)
+        return self._go_on_calibrating(scorer, options, np.inf)
 
-    def without(self, scorer: Scorer, codes: list[int]) -> Scorer:
-        """Measure again all that was measured on some classes, which have just left the gallery."""
-        self.sample.discard("codes", codes)
-        if self.tuned_on.intersection(codes) or len(scorer.gallery) < _MILESTONES[-1]:
-            return self.tune(scorer)[0]
-        return self.calibrate(scorer)
+    def without(self, scorer: Scorer, options: Options, codes: list[int]) -> Scorer:
+        """Measure again all that was measured on some classes, whose examples have just been erased.
+
+        Of very many classes few are in a sample, so on average this costs no more in a larger gallery.
+        """
+        if self._tuned_on.intersection(codes) or len(scorer.gallery) < _MILESTONES[-1]:
+            return self.tune(scorer, options)
+        self._parts = []
+        return self.calibrate(scorer, options) if self._calibrated_on.intersection(codes) else scorer
+
+    def after_joining(self, scorer: Scorer, options: Options, code: int) -> Scorer:
+        """Two classes that were taken for each other's strangers are now one."""
+        is_measured = code in self._calibrated_on or len(scorer.gallery) < _MILESTONES[-1]
+        return self.calibrate(scorer, options) if is_measured else scorer
 
     def expect_news(self) -> None:
         """Note that the stream has changed, so that the milestones for tuning count from here."""
         counts = self._counts
-        counts.changes_at_drift, counts.due = counts.changes, min(counts.due, counts.changes + _MILESTONES[0])
+        counts.changes_at_drift, counts.due = self.changes, min(counts.due, self.changes + _MILESTONES[0])
 
-    def set_sample_aside(self, gallery: Gallery, budget: int) -> None:
+    def set_sample_aside(self, gallery: Gallery, options: Options, budget: int) -> None:
         """Keep what later calibrations need from a gallery that is about to be pruned to `budget` points."""
-        self.sample.set_aside(gallery, self._sample_size(min(max(2 * budget, _SMALLEST_SAMPLE), _SAMPLE)))
+        self.sample.set_aside(gallery, _sample_size(options, min(max(2 * budget, _SMALLEST_SAMPLE), _SAMPLE)))
 
-    def _is_tuning_due(self, changes: int, n_classes: int) -> bool:
-        counts = self._counts
-        growth = counts.changes / max(counts.changes_tuned, 1)
-        has_news = n_classes >= 1.5 * counts.classes_tuned or 2 * changes >= counts.changes_tuned
-        has_passed_milestone = any(counts.changes_tuned < each <= counts.changes for each in _MILESTONES)
-        since, tuned = (each - counts.changes_at_drift for each in (counts.changes, counts.changes_tuned))
+    def _is_tuning_due(self, count: int, n_classes: int) -> bool:
+        counts, now = self._counts, self.changes
+        growth = now / max(counts.changes_tuned, 1)
+        has_news = n_classes >= 1.5 * counts.classes_tuned or 2 * count >= counts.changes_tuned
+        has_passed_milestone = any(counts.changes_tuned < each <= now for each in _MILESTONES)
+        since, tuned = (each - counts.changes_at_drift for each in (now, counts.changes_tuned))
         if counts.changes_at_drift and any(tuned < each <= since for each in _MILESTONES):
             return True
-        return counts.changes < 16 or (growth >= 1.5 and (has_news or has_passed_milestone))
+        return now < 16 or not counts.classes_tuned or (growth >= 1.5 and (has_news or has_passed_milestone))
 
-    def _go_on_calibrating(self, scorer: Scorer, work: float) -> Scorer:
-        gallery, options, counts = scorer.gallery, self.options, self._counts
-        probes = self._draw(gallery)
-        total, done = len(probes.hosts), sum(len(held_out.codes) for held_out in self._parts)
+    def _go_on_calibrating(self, scorer: Scorer, options: Options, work: float) -> Scorer:
+        gallery, counts = scorer.gallery, self._counts
+        probes = self._draw(gallery, options)
+        total, done = len(probes.hosts), sum(len(part.codes) for part in self._parts)
         if not total:  # nothing to measure, so the rule stands
             self._parts = []
             return self._calibrated(scorer, scorer.rule)
@@ -138,26 +163,24 @@ class Upkeep:
         stop = int(min(done + max(work / (2 * _size(gallery, _QUERY_OVERHEAD)), 4), total))
         if stop > done:
             part, rest = probes.take(slice(done, stop)), max(n_hidden - done, 0)
-            self._parts.append(
-                score_sample(gallery, part, rest, scorer.voting, scorer.rule.slope, self._bursts)
-            )
+            scores = score_sample(gallery, part, rest, scorer.voting, scorer.rule.slope, self._bursts)
+            self._parts = [*self._parts, scores]
         if stop < total:
             counts.due = 0
             return scorer
         held_out, self._parts = HeldOutScores(*map(np.concatenate, zip(*self._parts, strict=True))), []
         rule, self.rates = fit_rule(held_out, gallery, scorer.voting, options)
-        if options.threshold is None and (probes.examples.origins == INFERRED).any():
+        self._calibrated_on = frozenset(held_out.codes.tolist())
+        if options.threshold is None and (probes.examples.origins != TAUGHT).any():
             # Self-labelled points give a working threshold, but no rates, nor the bounds of the world.
-            rule, self.rates = (
-                rule._replace(calibrated=False, ood_hyperplane=np.inf, ood_angle=np.inf),
-                Rates(),
-            )
+            rule = rule._replace(calibrated=False, ood_hyperplane=np.inf, ood_angle=np.inf)
+            self.rates = Rates()
         return self._calibrated(scorer, rule)
 
-    def _draw(self, gallery: Gallery) -> Probes:
+    def _draw(self, gallery: Gallery, options: Options) -> Probes:
         """The calibration sample. Examples that the transform or metric was fitted to would flatter it."""
-        count = self._sample_size(_SAMPLE)
-        has_seen = getattr(self.options.metric, "has_seen", None)
+        count = _sample_size(options, _SAMPLE)
+        has_seen = getattr(options.metric, "has_seen", None)
         probes = self.sample.draw(gallery, count * (6 if has_seen else 1))  # a learner leaves a sixth unseen
         if has_seen or len(self._spent):
             used = (
@@ -166,48 +189,44 @@ class Upkeep:
             probes = probes.take(slice(count) if used.all() else np.flatnonzero(~used)[:count])
         return probes
 
-    def _sample_size(self, least: int) -> int:
-        rate = self.options.false_reject or self.options.false_accept or 1
-        return int(np.clip(10 / rate, least, _LARGEST_SAMPLE))
-
     def _calibrated(self, scorer: Scorer, rule: Rule) -> Scorer:
-        counts, gallery = self._counts, scorer.gallery
+        counts, gallery, now = self._counts, scorer.gallery, self.changes
         # Under a cap the gallery stops growing, but it keeps changing.
-        wait = max(len(gallery), min(counts.changes, 10_000))
-        counts.due = counts.changes + (wait if len(gallery) >= _LARGE else wait // 2)
+        wait = max(len(gallery), min(now, 10_000))
+        counts.due, counts.changes_calibrated = now + (wait if len(gallery) >= _LARGE else wait // 2), now
         if counts.changes_at_drift:  # the gallery is young again, and changes as fast as a young one
-            age = max(counts.changes - counts.changes_at_drift, _MILESTONES[0])
-            counts.due = min(counts.due, counts.changes + age)
+            counts.due = min(counts.due, now + max(now - counts.changes_at_drift, _MILESTONES[0]))
         counts.size_calibrated, counts.classes_calibrated = len(gallery), gallery.n_classes
         return Scorer(gallery, scorer.voting, rule)
 
     def state(self) -> archive.State:
+        """All but the sample, whose reserve is no fitted thing."""
         return {
+            "changes": self.changes,
             "counts": msgspec.to_builtins(self._counts),
             "rates": msgspec.to_builtins(self.rates),
-            "sample": self.sample.state(),
-            "tuned_on": sorted(self.tuned_on),
+            "tuned_on": sorted(self._tuned_on),
+            "calibrated_on": sorted(self._calibrated_on),
             "spent": self._spent,
-            "trials": [held_out._asdict() for held_out in self._parts],
+            "parts": [part._asdict() for part in self._parts],
             "bursts": list(map(int, self._bursts)),
         }
 
     @classmethod
-    def from_state(cls, state: archive.State, options: Options) -> "Upkeep":
-        upkeep = cls(options)
-        upkeep._counts, upkeep.rates = (
-            msgspec.convert(state["counts"], _Counts),
-            msgspec.convert(state["rates"], Rates),
-        )
-        upkeep.sample.restore(state["sample"])
-        upkeep.tuned_on = msgspec.convert(state["tuned_on"], set[int])
+    def from_state(cls, state: archive.State, sample: Sample) -> "Upkeep":
+        upkeep = cls(0)
+        upkeep.sample, upkeep.changes = sample, int(state["changes"])
+        upkeep._counts = msgspec.convert(state["counts"], _Counts)
+        upkeep.rates = msgspec.convert(state["rates"], Rates)
+        upkeep._tuned_on = msgspec.convert(state["tuned_on"], frozenset[int])
+        upkeep._calibrated_on = msgspec.convert(state["calibrated_on"], frozenset[int])
         upkeep._spent = archive.checked(state["spent"], "i8", None)
         upkeep._bursts = holdout.Bursts(*(max(int(value), 0) for value in state["bursts"]))
-        for held_out in state["trials"]:
+        for part in state["parts"]:
             known, hidden = (
-                archive.checked(held_out[name], CLASS_SCORE, None, None) for name in ("known", "hidden")
+                archive.checked(part[name], CLASS_SCORE, None, None) for name in ("known", "hidden")
             )
-            codes, angles = archive.checked(held_out["codes"], "i4", len(known)), held_out["angles"]
+            codes, angles = archive.checked(part["codes"], "i4", len(known)), part["angles"]
             upkeep._parts.append(
                 HeldOutScores(codes, known, hidden, archive.checked(angles, "f8", len(hidden)))
             )
@@ -216,12 +235,17 @@ class Upkeep:
 
 def blank_scorer(vectors: np.ndarray, options: Options) -> Scorer:
     """A scorer that knows nothing, for vectors like these."""
-    examples = Examples.taught(np.arange(len(vectors)), vectors, 0, 1)
+    examples = Examples.of(np.arange(len(vectors)), vectors)
     gallery = new_gallery(
         tuning.usual_transform(examples, options), examples.take(slice(0)), options.recall, options.store
     )
     rule = Rule(SUPPORT_ALONE, USUAL_NOVELTY, np.empty(0), threshold=-np.inf)
     return Scorer(gallery, tuning.usual_voting(options), rule)
+
+
+def _sample_size(options: Options, least: int) -> int:
+    rate = options.false_reject or options.false_accept or 1
+    return int(np.clip(10 / rate, least, _LARGEST_SAMPLE))
 
 
 def _size(gallery: Gallery, extra_points: int = 0) -> int:

@@ -40,11 +40,13 @@ def class_span(gallery: Gallery, sample: Sample) -> float:
 
 def clearances(scorer: Scorer, evidence: np.ndarray) -> Any:
     """How far the known classes are, as the index measures it, by one verdict's evidence or by several."""
-    transform, rank = (
-        scorer.gallery.transform,
-        min(_CLEARANCE_RANK, scorer.voting.k - 1, len(scorer.gallery) - 1),
-    )
-    distances = evidence["distance"].T[rank]
+    rank = min(_CLEARANCE_RANK, scorer.voting.k - 1, len(scorer.gallery) - 1)
+    return as_measured(scorer.gallery, evidence["distance"].T[rank])
+
+
+def as_measured(gallery: Gallery, distances: Any) -> Any:
+    """Distances that a verdict reports, as the index measures them."""
+    transform = gallery.transform
     return transform.space.measured(distances) if isinstance(transform, GivenTransform) else distances
 
 

@@ -1,226 +1,149 @@
-"""Keep a stream's observations, and turn groups of novel ones into classes."""
+"""Take in a stream's observations, and turn groups of novel ones into classes."""
 
 import math
-import numbers
-from collections import OrderedDict, defaultdict
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
 import numpy as np
 
-from openknn import archive
-from openknn.checks import as_matrix
 from openknn.errors import NotFoundError
 from openknn.labels import Label, as_label
 from openknn.recognition.discovery import appraisal
 from openknn.recognition.discovery.grouping import regroup
 from openknn.recognition.discovery.groups import Group, describe, fresh_marks
-from openknn.recognition.discovery.held import CAPACITY, Held
+from openknn.recognition.discovery.observations import Observations
 from openknn.recognition.discovery.valleys import wholes
 from openknn.recognition.events import GroupFound
 from openknn.recognition.model import Model
-from openknn.recognition.points.gallery import INFERRED, Examples
-from openknn.recognition.verdict import EVIDENCE, NONE, NOVEL, SUMMARY
+from openknn.recognition.points.examples import INFERRED, Examples
+from openknn.recognition.verdict import EVIDENCE, NONE, NOVEL, SUMMARY, Verdict, Verdicts
+from openknn.records import Record
+from openknn.settings import is_id
 
-LIFETIME = 100_000  # observations for which a novel point is held
-_EXPIRY_STEP = 1_000
 _AUTO_BATCH = 512
+_FAR_OFF = 1e3
 
 # Held points are clustered again when a quarter of them are new, and sooner for a sudden run of founders:
 # points that are linked to several of the latest, none of which has a group. Each early turn takes more.
 _REGROUP_SHARE, _FOUNDER_LINKS, _FOUNDER_GROWTH = 1 / 4, 4, 4
 
 
-_Code = Annotated[int, msgspec.Meta(ge=NONE, lt=2**24)]
-
-
-class _Counts(msgspec.Struct):
-    clock: int = 0  # observations so far
-    next_group: int = 0
-    regroup_due: int = 0  # a number of arrivals
-    founders: int = 0  # since the last clustering that was due
-    founders_due: int = 1
-    review_due: int = 0  # the number of arrivals from which held points may be judged again
-    changes_reviewed: int = 0
-    span: float = math.inf
-
-
 class Discoverer:
-    """Holds novel observations and groups them. Keeps the latest others too, for labels that come late."""
+    """Decides what becomes of each observation. All that it keeps is in the model's `observations`."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._counts = model, _Counts()
-        self._held = Held(model.gallery.width, model.gallery.dtype)
-        self._recent: OrderedDict[int, tuple[bytes, int]] = OrderedDict()  # vector and best class, by id
-        self._traffic: defaultdict[int, int] = defaultdict(int)  # those that were not novel, by best class
+        self._model = model
 
-    def note(self, vector: np.ndarray, summary: tuple, evidence: np.ndarray) -> tuple[int, int]:
-        """Take in an observation with the fields of its verdict. Return its id and its group."""
-        model, counts, (_, novelty, _, _, _, candidate, status, *_) = self._model, self._counts, summary
-        id, model.next_id = model.next_id, model.next_id + 1
-        counts.clock += 1
-        if not counts.clock % _EXPIRY_STEP:
-            self._expire()
-        if model.drifter:
-            model.drifter.observed(status, model.upkeep.rates.false_reject)
-        if status != NOVEL:
-            self._remember(id, vector, candidate)
-            self._traffic[candidate] += 1
-            return id, NONE
-        held, gallery = self._held, model.scorer.gallery
-        if held.transform is not gallery.transform or (
-            held.arrivals >= counts.review_due and self._is_stale()
-        ):
-            self._review()
-        mark = id, counts.clock, NONE, novelty, appraisal.clearances(model.scorer, evidence), candidate
-        position, n_loose = held.add(vector, mark, counts.span)
-        if not held.arrivals % (CAPACITY // 2):
-            self._halve_traffic()
-        counts.founders += n_loose >= _FOUNDER_LINKS
-        if held.arrivals >= counts.regroup_due or counts.founders >= counts.founders_due:
-            return id, self._regroup(position)
-        return id, held.marks[position].item()[3]
+    def observe(self, vector: np.ndarray, record: Record | None) -> Verdict:
+        model = self._model
+        if model.observations is None:
+            self._begin(vector)
+        summary, evidence = model.scorer.one(vector)
+        verdict = model.verdict(summary, evidence)
+        fields = verdict.summary
+        fields["id"], group = self._note(vector, fields.item(), verdict.evidence, record)
+        if group != NONE:
+            fields["group"] = group
+        return verdict
 
-    def observe_many(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Judge and note each row in turn. Return the summaries and the evidence."""
+    def observe_many(self, vectors: np.ndarray, records: list[Record | None] | None) -> Verdicts:
+        """Judge and note each row in turn."""
         model, parts, start = self._model, [], 0
+        if model.observations is None:
+            self._begin(vectors[0])
         step = _AUTO_BATCH if model.options.auto_enroll else len(vectors)
+        if step < len(vectors):
+            model.gallery.transform.project(vectors)  # a refusal must count rows from the start of the batch
+        records = records or [None] * len(vectors)
         while start < len(vectors):
-            batch, changes, notes = vectors[start : start + step], model.upkeep.changes, []
-            summary, evidence = model.scorer.many(batch)
-            for row in zip(batch, summary.tolist(), evidence, strict=True):
-                notes.append(self.note(*row))
+            rows, changes, notes = slice(start, start + step), model.upkeep.changes, []
+            verdicts = model.verdicts(*model.scorer.many(vectors[rows]))
+            summary = verdicts.summary
+            for row in zip(vectors[rows], summary.tolist(), verdicts.evidence, records[rows], strict=True):
+                notes.append(self._note(*row))
                 if model.upkeep.changes != changes:  # a class was founded, so the rest must be judged again
                     break
             count = len(notes)
             summary["id"][:count], summary["group"][:count] = np.array(notes).T
-            parts.append((summary[:count], evidence[:count]))
+            parts.append(verdicts[:count])
             start += count
         return _joined(parts)
 
     def groups(self) -> list[Group]:
-        ids = np.unique(self._held.marks["group"])
+        if self._model.observations is None:
+            return []
+        ids = np.unique(self._model.observations.held.marks["group"])
         groups = self._described(ids[ids != NONE].tolist())
         return sorted(groups, key=lambda group: (group.fringe_of is not None, -group.size, group.id))
 
     def nearest_group(self, vector: np.ndarray) -> int:
         """The group that is nearer to a vector than any class is, or NONE. Changes nothing."""
-        gallery = self._model.gallery
-        if self._held.transform is not gallery.transform or not len(self._held):
+        gallery, held = self._model.gallery, self._model.observations and self._model.observations.held
+        if not held or held.transform is not gallery.transform:
             return NONE
         points = gallery.transform.project(vector[None])
-        group, distance = self._held.nearest_group(points)
+        group, distance = held.nearest_group(points)
         return NONE if len(gallery) and gallery.index.nearest_many(points, 1)[1][0, 0] <= distance else group
 
     def name(self, group: Any, label: Any) -> int:
         """Store a group's points under their ids, as self-labelled. Return their number."""
-        members, label, held = self._members(group), as_label(label), self._held
-        examples = Examples.taught(held.marks["id"][members], held.vectors[members], 0, 1)
-        examples.origins[:] = INFERRED
-        self._model.add_many(self._model.scorer, examples, [label] * len(members), int(group))
-        held.delete(members)
+        model, members, label = self._model, self._members(group), as_label(label)
+        held = model.observations.held
+        examples = Examples.of(held.marks["id"][members], held.vectors[members], origins=INFERRED)
+        records = list(map(model.records.by_id.get, examples.ids.tolist()))
+        model.add_many(examples, [label] * len(members), records, int(group))
         return len(members)
 
     def dismiss(self, group: Any) -> None:
-        self._held.delete(self._members(group))
+        members = self._members(group)
+        self._model.take_out(self._model.observations.held.marks["id"][members])
 
-    def vector(self, id: Any) -> np.ndarray | None:
-        """An observation's vector, if it is still kept."""
-        if not _is_whole(id):
-            return None
-        if id in self._recent:
-            return np.frombuffer(self._recent[id][0], self._held.vectors.dtype).copy()
-        found = self._held.vectors[self._held.marks["id"] == id]
-        return found[0] if len(found) else None
+    def _begin(self, vector: np.ndarray) -> None:
+        """Make room for observations like this one."""
+        model = self._model
+        if model.scorer is None:  # the transform's origin outlasts the point, so it gets only a rough offset
+            fractions, exponents = np.frexp(vector)
+            rough = np.ldexp(np.round(fractions, 3), exponents)
+            model.adopt(model.scorer_for(np.where(abs(rough) > _FAR_OFF, rough, 1)[None]))
+        gallery = model.gallery
+        model.assign(observations=Observations(gallery.width, gallery.dtype, model.records, model.undo))
 
-    def delete(self, id: int) -> None:
-        if self._recent.pop(id, None) is None:
-            self._held.delete(np.flatnonzero(self._held.marks["id"] == id))
-
-    def forget(self, code: int) -> None:
-        """Delete the observations that look most like a class, now or when they came, before it goes.
-
-        Groups that are distinct from it stay.
-        """
-        scorer, held, positions = self._model.scorer, self._held, self._held.positions()
-        ids, vectors, codes = self._recent_arrays()
-        for id in ids[(codes == code) | (scorer.many(vectors)[0]["candidate"] == code)].tolist():
-            del self._recent[id]
-        marks, fresh = held.marks[positions], fresh_marks(scorer, held, positions)[0]
-        distinct = [group.id for group in self.groups() if group.fringe_of is None]
-        is_alike = (marks["candidate"] == code) | (fresh["candidate"] == code)
-        held.delete(positions[is_alike & ~np.isin(marks["group"], distinct)])
-        self._traffic.pop(code, None)
-
-    def widen(self, width: int) -> None:
-        """Pad the kept vectors. The model has a new transform, so their links will be found afresh."""
-        held, extra = self._held, width - self._held.vectors.shape[1]
-        held.vectors, zeros = np.pad(held.vectors, ((0, 0), (0, extra))), bytes(extra * held.vectors.itemsize)
-        self._recent.update({id: (vector + zeros, code) for id, (vector, code) in self._recent.items()})
-
-    def state(self) -> archive.State:
-        return {
-            "counts": msgspec.structs.asdict(self._counts),
-            "held": self._held.state(self._model.gallery.transform),
-            "recent": dict(zip(("ids", "vectors", "codes"), self._recent_arrays(), strict=True)),
-            "traffic": sorted(self._traffic.items()),
-        }
-
-    @classmethod
-    def from_state(cls, state: archive.State, model: Model) -> "Discoverer":
-        discoverer, gallery, recent = cls(model), model.scorer.gallery, state["recent"]
-        discoverer._counts = msgspec.convert(state["counts"], _Counts)
-        discoverer._held.restore(state["held"], gallery.transform)
-        discoverer._traffic.update(msgspec.convert(state["traffic"], list[tuple[_Code, int]]))
-        ids, codes = (archive.checked(recent[name], "i8", None).tolist() for name in ("ids", "codes"))
-        vectors = as_matrix(archive.checked(recent["vectors"], gallery.dtype, None, None), gallery.width)
-        for id, vector, code in zip(ids, vectors, codes, strict=True):
-            discoverer._remember(id, vector, code)
-        return discoverer
-
-    def _remember(self, id: int, vector: np.ndarray, candidate: int) -> None:
-        self._recent[id] = vector.tobytes(), candidate
-        if len(self._recent) > CAPACITY:
-            self._recent.popitem(last=False)
-
-    def _recent_arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        kept, like = self._recent.values(), self._held.vectors
-        vectors = np.frombuffer(bytearray().join(vector for vector, _ in kept), like.dtype)
-        codes = np.array([code for _, code in kept], np.int64)
-        return np.array(list(self._recent), np.int64), vectors.reshape(-1, like.shape[1]), codes
-
-    def _expire(self) -> None:
-        marks, clock = self._held.marks, self._counts.clock
-        self._held.delete(np.flatnonzero((marks["id"] != NONE) & (marks["clock"] <= clock - LIFETIME)))
-        if not clock % (LIFETIME // 2):
-            self._halve_traffic()
-
-    def _halve_traffic(self) -> None:
-        """Twice in a turnover of the held points, which keeps the counts about as old as they are."""
-        self._traffic = defaultdict(int, {code: count // 2 for code, count in self._traffic.items()})
-
-    def _traffic_by_code(self) -> np.ndarray:
-        """How many observations since the oldest held one were nearest to each class, and last to none."""
-        held, length = self._held, max(len(self._model.gallery.sizes), *self._traffic, 0) + 2
-        marks, others = held.marks[held.positions()], np.zeros(length)
-        if not len(marks):
-            return others
-        others[list(self._traffic)] = list(self._traffic.values())
-        n_others = (self._counts.clock + 1 - marks["clock"][0]) - (held.arrivals - marks["serial"][0])
-        return others * n_others / max(others.sum(), 1) + np.bincount(
-            marks["candidate"] % length, minlength=length
-        )
-
-    def _is_stale(self) -> bool:
-        return self._model.upkeep.changes != self._counts.changes_reviewed
+    def _note(
+        self, vector: np.ndarray, summary: Any, evidence: np.ndarray, record: Record | None
+    ) -> tuple[int, int]:
+        """Take in an observation with the fields of its verdict. Return its id and its group."""
+        model, observations = self._model, self._model.observations
+        _, novelty, _, _, _, candidate, status, *_ = summary
+        if record is not None and (id := model.records.ids.get(record.ref)) is not None:
+            if id not in observations.ids:
+                return id, NONE  # the user has labelled this very item, and that must stand
+            model.take_out(np.array([id]))
+        id, counts = model.new_ids(), observations.tick()
+        if record is not None:
+            model.records.assign({id: record})
+        if model.drifter and (event := model.drifter.observed(status, model.upkeep.rates.false_reject)):
+            model.post(event, [id])
+        if status != NOVEL:
+            observations.remember(id, vector, candidate)
+            return id, NONE
+        held, is_stale = observations.held, model.upkeep.changes != counts.changes_reviewed
+        if held.transform is not model.gallery.transform or (is_stale and held.arrivals >= counts.review_due):
+            self._review()
+        mark = id, counts.clock, NONE, novelty, appraisal.clearances(model.scorer, evidence), candidate
+        position, n_loose = observations.hold(vector, mark)
+        counts.founders += n_loose >= _FOUNDER_LINKS
+        if held.arrivals >= counts.regroup_due or counts.founders >= counts.founders_due:
+            return id, self._regroup(position)
+        return id, held.marks[position].item()[3]
 
     def _review(self) -> None:
         """Judge the held points by the model as it is now, and let go of those that are no longer novel."""
-        model, held, counts, positions = self._model, self._held, self._counts, self._held.positions()
+        model, observations = self._model, self._model.observations
+        held, counts, positions = observations.held, observations.counts, observations.held.positions()
+        held.keep_marks()
         held.marks[positions], status = fresh_marks(model.scorer, held, positions)
         released = positions[status != NOVEL]
         for mark, vector in zip(held.marks[released], held.vectors[released], strict=True):
-            self._remember(int(mark["id"]), vector, int(mark["candidate"]))
+            observations.remember(int(mark["id"]), vector, int(mark["candidate"]), is_traffic=False)
         held.delete(released)
         if held.transform is not model.gallery.transform:
             held.relink(model.gallery.transform)
@@ -230,15 +153,16 @@ class Discoverer:
 
     def _regroup(self, newest: int) -> int:
         """Cluster the held points, and enrol the ripe groups if that is wanted. Return the newest's group."""
-        model, held, counts = self._model, self._held, self._counts
-        found, ripe = regroup(held, model.scorer, self._traffic_by_code(), counts.span, counts.next_group)
+        model, held, counts = self._model, self._model.observations.held, self._model.observations.counts
+        held.keep_marks()
+        found, ripe = regroup(held, model.scorer, self._traffic(), counts.span, counts.next_group)
         counts.next_group += len(found)
         counts.founders_due *= _FOUNDER_GROWTH
         if held.arrivals >= counts.regroup_due:
             counts.regroup_due = held.arrivals + max(int(_REGROUP_SHARE * len(held)), _FOUNDER_LINKS)
             counts.founders, counts.founders_due = 0, 1
-        for group, size in found:
-            model.events.post(GroupFound(group, size))
+        for group, size in found if model.events.has_subscribers else ():
+            model.post(GroupFound(group, size), held.marks["id"][self._members(group)].tolist())
         joined = int(held.marks["group"][newest])
         if model.options.auto_enroll and ripe:
             self._enroll(ripe)
@@ -246,9 +170,10 @@ class Discoverer:
 
     def _enroll(self, ripe: list[int]) -> None:
         """Make classes of the groups that are distinct by the model as it is now."""
-        model, held = self._model, self._held
+        model, held = self._model, self._model.observations.held
         firsts = groups = np.array([each.id for each in self._described(ripe) if each.fringe_of is None])
-        if len(groups) > 1 and self._counts.span == math.inf:  # with no scale, one cloud may come in pieces
+        if len(groups) > 1 and model.observations.counts.span == math.inf:
+            # With no scale to go by, one cloud may come in pieces.
             positions = np.flatnonzero(np.isin(held.marks["group"], groups))
             pieces = np.searchsorted(groups, held.marks["group"][positions])
             firsts = groups[wholes(held.points(positions), pieces)]
@@ -263,34 +188,33 @@ class Discoverer:
             label += "+"
         return label
 
+    def _traffic(self) -> np.ndarray:
+        return self._model.observations.traffic_by_code(len(self._model.gallery.sizes))
+
     def _described(self, groups: list[int]) -> list[Group]:
-        model = self._model
-        return describe(groups, self._held, model.scorer, self._traffic_by_code(), model.codebook.labels)
+        model, held = self._model, self._model.observations.held
+        return describe(
+            groups, held, model.scorer, self._traffic(), model.codebook.labels, model.records.by_id
+        )
 
     def _members(self, group: Any) -> np.ndarray:
-        positions = self._held.positions()
-        members = positions[self._held.marks["group"][positions] == group] if _is_whole(group) else []
-        if not len(members):
-            raise no_such_group(group)
-        return np.asarray(members)
+        """The positions of a group's points among the held ones."""
+        if is_id(group) and (observations := self._model.observations):
+            positions = observations.held.positions()
+            if len(members := positions[observations.held.marks["group"][positions] == group]):
+                return members
+        raise NotFoundError(f"there is no group {group!r:.80}; `groups` lists those that exist")
 
 
-def no_such_group(group: Any) -> NotFoundError:
-    return NotFoundError(f"there is no group {group!r:.80}; `groups` lists those that exist")
-
-
-def _joined(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+def _joined(parts: list[Verdicts]) -> Verdicts:
     """Batches of verdicts as one, though a tuning may have changed their number of neighbours."""
     if len(parts) == 1:
         return parts[0]
-    summary, start = np.concatenate([summary for summary, _ in parts], dtype=SUMMARY), 0
-    shape = len(summary), max(evidence.shape[1] for _, evidence in parts)
-    joined = np.full(shape, np.array((NONE, np.inf, NONE, 0), EVIDENCE))
-    for _, evidence in parts:
-        joined[start : start + len(evidence), : evidence.shape[1]] = evidence
-        start += len(evidence)
-    return summary, joined
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and 0 <= int(value) < 2**63
+    summary, start = np.concatenate([part.summary for part in parts], dtype=SUMMARY), 0
+    shape = len(summary), max(part.evidence.shape[1] for part in parts)
+    evidence = np.full(shape, np.array((NONE, np.inf, NONE, 0), EVIDENCE))
+    for part in parts:
+        evidence[start : start + len(part), : part.evidence.shape[1]] = part.evidence
+        start += len(part)
+    records = {id: record for part in parts for id, record in part.records.items()}
+    return Verdicts(summary, evidence, parts[-1].labels, records)

@@ -1,6 +1,6 @@
 """What a user is told about a group of novel points."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from openknn.recognition.discovery import appraisal
 from openknn.recognition.discovery.held import Held
 from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import KNOWN, NONE
+from openknn.records import Record, Session, columns_of
 
 _EXEMPLARS = 5
 
@@ -31,6 +32,9 @@ class Group(msgspec.Struct, frozen=True):
         The exemplars' vectors.
     fringe_of : str, int, bool or None
         The known class, if the group may be no more than that class's outer edge.
+    refs, metas, sessions : list
+        Those of each member, or None.
+    exemplar_refs : list of str or None
     """
 
     id: int
@@ -39,6 +43,10 @@ class Group(msgspec.Struct, frozen=True):
     exemplars: list[int]
     vectors: list[list[float]]
     fringe_of: Label | None
+    refs: list[str | None]
+    metas: list[Any]
+    sessions: list[Session | None]
+    exemplar_refs: list[str | None]
 
     def __repr__(self) -> str:
         fringe = "" if self.fringe_of is None else f", fringe_of={self.fringe_of!r}"
@@ -46,7 +54,12 @@ class Group(msgspec.Struct, frozen=True):
 
 
 def describe(
-    groups: list[int], held: Held, scorer: Scorer, traffic: np.ndarray, labels: Sequence[Any]
+    groups: list[int],
+    held: Held,
+    scorer: Scorer,
+    traffic: np.ndarray,
+    labels: Sequence[Any],
+    records: Mapping[int, Record],
 ) -> list[Group]:
     """Describe some groups, whose ids are in ascending order, by the model as it is now."""
     positions = held.positions()
@@ -65,9 +78,11 @@ def describe(
         rows = _exemplars(points[clusters == each])
         nearest = int(np.bincount(own["candidate"] + 1).argmax()) - 1
         fringe_of = None if is_distinct[each] or nearest == NONE else labels[nearest]
-        ids = own["id"]
+        ids, exemplars = own["id"].tolist(), own["id"][rows].tolist()
+        attached = columns_of(records, ids)
+        attached["exemplar_refs"] = [attached["refs"][row] for row in rows]
         described.append(
-            Group(group, len(ids), ids.tolist(), ids[rows].tolist(), vectors[rows].tolist(), fringe_of)
+            Group(group, len(ids), ids, exemplars, vectors[rows].tolist(), fringe_of, **attached)
         )
     return described
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from openknn.recognition.discovery.graph import LAST_SERIAL, LINK, MARK, N_LINKS
 from openknn.recognition.scoring.transform import Transform
 from openknn.recognition.verdict import NONE
 from openknn.search.index import Index
+from openknn.search.neighbours import without_own
+from openknn.transactions import NO_UNDO, UndoLog
 
 CAPACITY = 4_096  # a power of two
 
@@ -24,13 +27,14 @@ class Held:
     The links are measured in `transform`, and `relink` must come first when the model has another.
     """
 
-    def __init__(self, width: int, dtype: np.dtype) -> None:
+    def __init__(self, width: int, dtype: np.dtype, undo: UndoLog = NO_UNDO) -> None:
         self.marks, self.vectors = np.array([_FREE] * CAPACITY, MARK), np.zeros((CAPACITY, width), dtype)
         self.links = np.zeros((CAPACITY, N_LINKS), LINK)
         self.arrivals = 0
         self.transform: Transform | None = None
         self._serials = self.marks["serial"]
-        self._index = Index(1)
+        self._index, self._undo = Index(1), undo
+        self._is_torn = False  # whether a rollback has left the index and the links behind
         self._found, self._distances = np.empty(N_LINKS, np.int64), np.empty(N_LINKS, np.float32)
 
     def __len__(self) -> int:
@@ -44,6 +48,9 @@ class Held:
         """Those in use, oldest first."""
         ring = np.arange(self.arrivals - min(self.arrivals, CAPACITY), self.arrivals) % CAPACITY
         return ring[self._serials[ring] != NONE]
+
+    def vector(self, id: int) -> np.ndarray:
+        return self.vectors[np.argmax(self.marks["id"] == id)]
 
     def points(self, positions: np.ndarray) -> np.ndarray:
         return self._index.points[self._index.slots_of(LAST_SERIAL - self._serials[positions])]
@@ -59,6 +66,9 @@ class Held:
         """Hold a vector, whose `mark` lacks the serial. Return its position, and `attach`'s count."""
         serial, position, index = self.arrivals, self.arrivals % CAPACITY, self._index
         point = self.transform.project_one(vector)  # type: ignore[union-attr]
+        self._undo.append(
+            (self._put_back, position, self.marks.item(position), self.vectors[position].copy(), serial)
+        )
         if self._serials[position] != NONE:
             index.remove(LAST_SERIAL - (serial - CAPACITY))
         count = index.nearest(point, self._found, self._distances, as_ids=True)
@@ -68,20 +78,35 @@ class Held:
         return position, _attach_directly()(self.marks, self.links, position, found, self._distances, span)
 
     def delete(self, positions: np.ndarray) -> None:
-        if self.transform is not None:
-            self._index.remove_many(LAST_SERIAL - self._serials[positions])
-        self.marks[positions], self.vectors[positions] = _FREE, 0
+        if len(positions):
+            self._undo.append(
+                (self._put_back, positions, self.marks[positions], self.vectors[positions], self.arrivals)
+            )
+            if self.transform is not None:
+                self._index.remove_many(LAST_SERIAL - self._serials[positions])
+            self.marks[positions], self.vectors[positions] = _FREE, 0
+
+    def keep_marks(self) -> None:
+        """Call this before writing to the marks."""
+        self._undo.keep_rows(self.marks.view(np.uint8), slice(None))
+
+    def widen(self, width: int) -> None:
+        self._undo.keep(self, "vectors", "transform")
+        self.vectors, self.transform = (
+            np.pad(self.vectors, ((0, 0), (0, width - self.vectors.shape[1]))),
+            None,
+        )
 
     def relink(self, transform: Transform) -> None:
         """Find every point's links afresh."""
-        positions = self.positions()
-        points, keys = self._index_in(transform, positions)
-        found, distances = self._index.nearest_many(points, N_LINKS + 1, as_ids=True)
-        others = np.argsort(found == keys[:, None], axis=1, kind="stable")[:, :-1]
-        links = np.full((len(positions), N_LINKS), np.array((NONE, np.inf), LINK))
-        links["serial"][:, : others.shape[1]] = LAST_SERIAL - np.take_along_axis(found, others, axis=1)
-        links["distance"][:, : others.shape[1]] = np.take_along_axis(distances, others, axis=1)
-        self.links[positions] = links
+        self._undo.append((setattr, self, "_is_torn", True))
+        self._undo.keep(self, "transform")
+        self._link(transform)
+
+    def mend(self) -> None:
+        if self._is_torn and self.transform is not None:
+            self._link(self.transform)
+        self._is_torn = False
 
     def state(self, transform: Transform) -> archive.State:
         positions = self.positions()
@@ -95,7 +120,7 @@ class Held:
             else None,
         }
 
-    def restore(self, state: archive.State, transform: Transform) -> None:
+    def restore(self, state: archive.State, transform: Transform | None) -> None:
         marks, self.arrivals = archive.checked(state["marks"], MARK, None), int(state["arrivals"])
         serials, oldest = marks["serial"], max(self.arrivals - CAPACITY, 0)
         if not (
@@ -105,10 +130,23 @@ class Held:
         positions, width = serials % CAPACITY, self.vectors.shape[1]
         vectors = archive.checked(state["vectors"], self.vectors.dtype, len(marks), width)
         self.marks[positions], self.vectors[positions] = marks, as_matrix(vectors, width)
-        for name, column in (state["links"] or {}).items():
-            self.links[name][positions] = archive.checked(column, LINK[name], len(marks), N_LINKS)
-        if state["links"]:
+        if state["links"] and transform is not None:
+            for name, column in state["links"].items():
+                self.links[name][positions] = archive.checked(column, LINK[name], len(marks), N_LINKS)
             self._index_in(transform, positions)
+
+    def _put_back(self, positions: Any, marks: Any, vectors: np.ndarray, arrivals: int) -> None:
+        self._is_torn = True
+        self.marks[positions], self.vectors[positions], self.arrivals = marks, vectors, arrivals
+
+    def _link(self, transform: Transform) -> None:
+        positions = self.positions()
+        points, keys = self._index_in(transform, positions)
+        found, distances = without_own(keys, *self._index.nearest_many(points, N_LINKS + 1, as_ids=True))
+        links = np.full((len(positions), N_LINKS), np.array((NONE, np.inf), LINK))
+        links["serial"][:, : found.shape[1]] = LAST_SERIAL - found
+        links["distance"][:, : found.shape[1]] = distances
+        self.links[positions] = links
 
     def _index_in(self, transform: Transform, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = (

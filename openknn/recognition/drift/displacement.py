@@ -5,19 +5,20 @@ import numpy as np
 
 from openknn import archive
 from openknn.recognition.drift.watch import Readings, Watch
-from openknn.recognition.events import Drift, Subscribers
+from openknn.recognition.events import Drift
 from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import KNOWN, NONE, OOD
+from openknn.transactions import UndoLog
 
 _STRIKES = 3
 _USUAL = 0.05  # an example with a lower p-value lies off by itself, and contradicts nothing
 
 
 class _Memory(msgspec.Struct):
-    errors: Readings = msgspec.field(default_factory=Readings)
-    rejections: Readings = msgspec.field(default_factory=Readings)
-    onset: int = 0  # the first id since errors last began to rise
+    errors: Readings
+    rejections: Readings
+    onset: int
 
 
 class Drifter:
@@ -28,61 +29,68 @@ class Drifter:
     up to three. While errors are up, one strike displaces a point from before they rose.
     """
 
-    def __init__(self, events: Subscribers) -> None:
-        self._events = events
+    def __init__(self, undo: UndoLog) -> None:
+        self._undo, self._errors, self._rejections = undo, Watch(undo), Watch(undo)
         self._strikes: dict[int, int] = {}
-        self._remember(_Memory())
+        self._onset = 0  # the first id since errors last began to rise
 
-    @property
-    def onset(self) -> int:
-        return self._memory.onset
+    def observed(self, status: int, false_reject: float | None) -> Drift | None:
+        rates = false_reject is not None and self._rejections.note(status != KNOWN, false_reject)
+        return Drift("rejections", *rates) if rates else None
 
-    def observed(self, status: int, false_reject: float | None) -> None:
-        if false_reject is not None and (rates := self._rejections.note(status != KNOWN, false_reject)):
-            self._events.post(Drift("rejections", *rates))
-
-    def contradicted(self, scorer: Scorer, id: int, vector: np.ndarray, code: int) -> list[int]:
-        """Test an example before it is stored. Return the ids of the points that it displaces."""
+    def contradicted(
+        self, scorer: Scorer, newest: int, vector: np.ndarray, code: int
+    ) -> tuple[list[int], Drift | None]:
+        """Test an example before it is stored. Return the ids of the points it displaces, and any news."""
         summary, evidence = scorer.one(vector)
-        verdict, strikes, memory = summary[0], self._strikes, self._memory
         if code >= len(scorer.gallery.sizes) or not scorer.gallery.sizes[code]:
-            return []  # a new class is no error, and one example of it proves none
-        if rates := self._errors.note(bool(verdict["candidate"] != code)):
-            memory.onset = id
-            self._events.post(Drift("errors", *rates))
+            return [], None  # a new class is no error, and one example of it proves none
+        if rates := self._errors.note(bool(summary[0]["candidate"] != code)):
+            self._undo.keep(self, "_onset")
+            self._onset = newest
+        displaced = self._strike(summary[0], evidence, code)
+        self._tidy(scorer.gallery)
+        return displaced, Drift("errors", *rates) if rates else None
+
+    def state(self) -> archive.State:
+        memory = _Memory(self._errors.readings, self._rejections.readings, self._onset)
+        strikes = np.array(sorted(self._strikes.items()), np.int64).reshape(-1, 2)
+        return {"memory": msgspec.to_builtins(memory), "strikes": strikes}
+
+    def restore(self, state: archive.State) -> None:
+        memory = msgspec.convert(state["memory"], _Memory)
+        self._errors.restore(memory.errors)
+        self._rejections.restore(memory.rejections)
+        self._onset = memory.onset
+        self._strikes = dict(archive.checked(state["strikes"], "i8", None, 2).tolist())
+
+    def _strike(self, verdict: np.void, evidence: np.ndarray, code: int) -> list[int]:
+        strikes = self._strikes
         neighbours = [each for each in evidence[0].tolist() if each[0] != NONE]
         for neighbour, _, own, _ in neighbours:
             if own != code:
                 break
-            if (left := strikes.pop(neighbour, 0) - 1) > 0:
-                strikes[neighbour] = left
+            if neighbour in strikes:
+                self._undo.keep_item(strikes, neighbour)
+                if (left := strikes.pop(neighbour) - 1) > 0:
+                    strikes[neighbour] = left
         if verdict["status"] == OOD or (verdict["status"] != KNOWN and verdict["p_value"] < _USUAL):
             return []
-        suspect_before = memory.onset if self._errors.is_alarmed else 0
+        suspect_before = self._onset if self._errors.is_alarmed else 0
         kin = (distance for _, distance, own, _ in neighbours if own == code)
         reach, displaced = next(kin, np.inf), []
         for neighbour, distance, own, _ in neighbours:
             if distance > reach:
                 break
             if own != code:
+                self._undo.keep_item(strikes, neighbour)
                 strikes[neighbour] = strikes.get(neighbour, 0) + 1
                 if neighbour < suspect_before or strikes[neighbour] >= _STRIKES:
                     displaced.append(neighbour)
-        self._tidy(scorer.gallery)
         return displaced
-
-    def state(self) -> archive.State:
-        strikes = np.array(list(self._strikes.items()), np.int64).reshape(-1, 2)
-        return {"memory": msgspec.to_builtins(self._memory), "strikes": strikes}
-
-    def restore(self, state: archive.State) -> None:
-        self._remember(msgspec.convert(state["memory"], _Memory))
-        self._strikes = dict(archive.checked(state["strikes"], "i8", None, 2).tolist())
-
-    def _remember(self, memory: _Memory) -> None:
-        self._memory, self._errors, self._rejections = memory, Watch(memory.errors), Watch(memory.rejections)
 
     def _tidy(self, gallery: Gallery) -> None:
         """Now and then, drop the counts of points that have gone."""
         if len(self._strikes) > 2 * len(gallery):
+            self._undo.keep(self, "_strikes")
             self._strikes = {id: n for id, n in self._strikes.items() if gallery.index.slot_of(id) >= 0}

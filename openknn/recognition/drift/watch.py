@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from openknn.transactions import UndoLog
+
 _BLOCK = 16  # outcomes make one score, whose standard deviation is about one
 _SLACK, _LIMIT = 0.5, 8.0  # of the Page-Hinkley test: a false alarm in some 20,000 blocks
 _MEMORY = 256  # blocks after which the detector starts afresh
@@ -23,7 +25,11 @@ class Readings(msgspec.Struct):
 class Watch:
     """Feeds river's Page-Hinkley detector with how far a rate lies above its target."""
 
-    def __init__(self, readings: Readings) -> None:
+    def __init__(self, undo: UndoLog) -> None:
+        self._undo = undo
+        self.restore(Readings())
+
+    def restore(self, readings: Readings) -> None:
         self.readings = readings
         self._detector: Any = None
 
@@ -36,7 +42,8 @@ class Watch:
 
         With no target, the rate is expected to stay as it has been.
         """
-        readings = self.readings
+        self._undo.append((self.restore, self.readings))
+        readings = self.readings = msgspec.structs.replace(self.readings)
         readings.count += 1
         readings.hits += hit
         if readings.count % _BLOCK:
@@ -59,7 +66,7 @@ class Watch:
             for earlier in [0.0] * _MEMORY + scores:  # it tests against its mean, so start that on target
                 self._detector.update(earlier)
         self._detector.update(score)
-        scores.append(score)
+        scores = self.readings.scores = [*scores, score]
         has_detected = self._detector.drift_detected
         if has_detected or len(scores) >= _MEMORY:
             self._detector, self.readings.scores = None, []

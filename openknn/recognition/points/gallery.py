@@ -7,63 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from openknn import archive
-from openknn.checks import as_matrix
-from openknn.errors import NotFoundError
 from openknn.jit import direct, helper, kernel
+from openknn.recognition.points.examples import COLUMNS, LIGHTEST, TAUGHT, Examples, class_of, denial
 from openknn.recognition.scoring.transform import Transform
 from openknn.search.index import Index
+from openknn.transactions import NO_UNDO
 
-# Where a point came from: a user's example, the model's own labelling, or several points merged.
-TAUGHT, INFERRED, MERGED = range(3)
-LIGHTEST = 1e-12  # no weight fades to less
 _STRICTER = 4  # a verdict hangs on all its neighbours, so the index may miss fewer than `recall` allows
-
-
-def denial(code: Any) -> Any:
-    """The code of "not this class", which is negative. It is its own inverse."""
-    return -2 - code
-
-
-class Examples(NamedTuple):
-    """Some points, a row each, with their vectors as the user gave them."""
-
-    ids: np.ndarray
-    vectors: np.ndarray
-    codes: np.ndarray
-    weights: np.ndarray
-    origins: np.ndarray
-
-    def take(self, rows: Any) -> "Examples":
-        return Examples(*(column[rows] for column in self))
-
-    def widened(self, width: int) -> "Examples":
-        return self._replace(vectors=np.pad(self.vectors, ((0, 0), (0, width - self.vectors.shape[1]))))
-
-    @classmethod
-    def taught(cls, ids: np.ndarray, vectors: np.ndarray, codes: Any, weights: Any) -> "Examples":
-        columns = (
-            np.full(len(ids), values, dtype)
-            for values, dtype in zip((codes, weights, TAUGHT), _COLUMNS.values(), strict=True)
-        )
-        return cls(ids, vectors, *columns)
-
-    @classmethod
-    def from_state(cls, state: archive.State, n_codes: int) -> "Examples":
-        ids = archive.checked(state["ids"], "i8", None)
-        vectors = archive.checked(
-            state["vectors"], "f4" if state["vectors"].itemsize == 4 else "f8", len(ids), None
-        )
-        codes, weights, origins = (
-            archive.checked(state[name], dtype, len(ids)) for name, dtype in _COLUMNS.items()
-        )
-        as_matrix(vectors, None)
-        named = np.maximum(codes, denial(codes))
-        if not ((ids >= 0) & (named >= 0) & (named < n_codes) & (weights > 0) & (weights < np.inf)).all():
-            raise ValueError("an id, a class or a weight is out of range")
-        return cls(ids, vectors, codes, weights, origins)
-
-
-_COLUMNS = {"codes": np.int32, "weights": np.float32, "origins": np.uint8}
 
 
 class Arrays(NamedTuple):
@@ -93,6 +43,7 @@ class Gallery:
     """
 
     is_local = True
+    undo = NO_UNDO  # until a model adopts it
     batch_neighbours = 2**17  # handled at a time, which bounds the working memory
 
     def __init__(
@@ -104,7 +55,7 @@ class Gallery:
     ) -> None:
         self.transform, self.recall = transform, recall
         self.width, self.dtype = examples.vectors.shape[1], examples.vectors.dtype
-        columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in _COLUMNS.items()}
+        columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in COLUMNS.items()}
         columns["vectors"] = (self.dtype, (self.width,))
         self.index: Index = self._new_index(1 - (1 - recall) / _STRICTER, columns)
         self.sums, self.masses, self.sizes = (
@@ -113,6 +64,7 @@ class Gallery:
             np.zeros(0, np.int64),
         )
         self._arrays: Arrays | None = None
+        self.n_denials, self._is_miscounted = 0, False
         self.add_many(examples, transform.project(examples.vectors), layout)
 
     def __len__(self) -> int:
@@ -137,19 +89,18 @@ class Gallery:
         """As `excerpt`, for the vectors."""
         return self.index.columns["vectors"], slots
 
-    def under(self, transform: Transform) -> "Gallery":
+    def under(self, transform: Transform, recall: float | None = None) -> "Gallery":
         """The same examples, in the same slots, seen through another transform."""
-        return Gallery(transform, self.examples(slice(None)), self.recall)
+        return Gallery(transform, self.examples(slice(None)), recall or self.recall)
 
     def slots_of_class(self, code: int) -> np.ndarray:
         return np.flatnonzero(self.column("codes") == code)
 
-    def find(self, id: Any) -> int:
-        """The slot of an id that must be here."""
-        is_id = isinstance(id, int | np.integer) and not isinstance(id, bool) and 0 <= id < 2**63
-        if not is_id or (slot := self.index.slot_of(int(id))) < 0:
-            raise NotFoundError(f"no stored point has id {id!r}; use an id that `learn` returned")
-        return slot
+    def slots_of_classes(self, codes: list[int]) -> np.ndarray:
+        """Those of their examples and of their denials."""
+        if len(codes) == 1 and not self.n_denials:
+            return self.slots_of_class(codes[0])
+        return np.flatnonzero(np.isin(self.column("codes"), [*codes, *map(denial, codes)]))
 
     @property
     def n_classes(self) -> int:
@@ -164,78 +115,113 @@ class Gallery:
         return self._arrays
 
     def add(
-        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, origin: int = TAUGHT
+        self, id: int, vector: np.ndarray, point: np.ndarray, code: int, weight: float, session: int
     ) -> None:
-        """Store a vector and its point, which is `transform.project` of it."""
+        """Store a taught example or a denial under a new id. `point` is `transform.project` of the vector."""
+        self.undo.append((self._take_back, (id,)))
         if code >= len(self.sizes):
             self._make_room(code)
-        index = self.index
-        if self._arrays and len(index) == len(self._arrays.ids):
-            self._arrays = None  # the index is about to move its arrays
+        index, arrays = self.index, self._arrays
+        if arrays and len(index) == len(arrays.ids):
+            arrays = self._arrays = None  # the index is about to move its arrays
         slot = index.add(point, id)
         index.columns["vectors"][slot] = vector
-        if origin != TAUGHT:
-            index.columns["origins"][slot] = origin
-        _assign_directly()(self.arrays, slot, code, weight)
+        if session:
+            index.columns["sessions"][slot] = session
+        if code < 0:
+            self.n_denials += 1
+        _assign_directly()(arrays or self.arrays, slot, code, weight)
 
     def add_many(self, examples: Examples, points: np.ndarray, layout: archive.State | None = None) -> None:
-        self._make_room_for(examples.codes)
-        self._arrays, start = None, len(self)
-        self._extend(examples, points, layout)
-        for name, column in self.index.columns.items():
-            column[start : len(self)] = getattr(examples, name)
-        by_slot = {name: self.column(name)[start:] for name in ("codes", "weights")}
-        _count_slots(self.arrays._replace(points=points, **by_slot), np.arange(len(points)), 1)
+        self.undo.append((self._take_back, examples.ids))
+        self._insert(examples, points, layout)
 
     def remove_many(self, ids: np.ndarray) -> None:
-        """Remove points that are all here."""
-        self._tally(self.index.slots_of(ids), -1)
-        self._arrays = None
-        self.index.remove_many(ids)
+        """Remove distinct points that are all here."""
+        if len(ids):
+            slots = self.index.slots_of(ids)
+            if self.undo is not NO_UNDO:
+                self.undo.append((self._put_back, self.examples(slots)))
+            self._tally(slots, -1)
+            self._arrays = None
+            self.index.remove_many(ids)
 
     def reweigh(self, factors: np.ndarray) -> None:
         """Multiply the weight in each slot."""
+        self._keep(slice(None), "weights")
         self.column("weights")[:] = np.maximum(self.column("weights") * factors, LIGHTEST)
-        self.sums[:], self.masses[:], self.sizes[:] = 0, 0, 0
-        self._tally(np.arange(len(self)), 1)
+        self._count_all()
 
-    def confirm(self, slot: int) -> None:
-        """Note that the user has given a point its label."""
-        self.column("origins")[slot] = TAUGHT
-
-    def recode(self, slots: np.ndarray, code: int) -> None:
-        """Move points to another class."""
-        self._make_room(code)
+    def recode(self, slots: np.ndarray, codes: Any, confirm: bool = False) -> None:
+        """Move points to other classes. `confirm` notes that the user has given them their label."""
+        self._keep(slots, "codes", "origins")
+        self._make_room_for(np.asarray(codes))
         self._tally(slots, -1)
-        self.column("codes")[slots] = code
+        self._write(slots, codes=codes, **({"origins": TAUGHT} if confirm else {}))
         self._tally(slots, 1)
+
+    def mend(self) -> None:
+        """Count the totals afresh, if a rollback has moved any point."""
+        if self._is_miscounted:
+            self.index.mend()
+            self._count_all()
+            self._is_miscounted = False
 
     def wipe(self) -> None:
         """Clear the bytes of removed points from any files. This gallery has none."""
 
     def state(self) -> archive.State:
-        # The sums could be made again, but not to the last bit, and a restored model must answer the same.
-        totals = {"sums": self.sums.copy(), "masses": self.masses.copy()}
-        return {
-            "examples": self.examples(np.arange(len(self)))._asdict(),
-            "layout": self.index.layout_state(),
-            **totals,
-        }
+        """What is derived from the examples. It could be made again, but not to the last bit."""
+        return {"layout": self.index.layout_state(), "sums": self.sums.copy(), "masses": self.masses.copy()}
 
     @staticmethod
     def from_state(
-        state: archive.State, transform: Transform, n_codes: int, recall: float, store: Any
+        state: archive.State, transform: Transform, examples: Examples, recall: float, store: Any
     ) -> "Gallery":
-        gallery = new_gallery(
-            transform, Examples.from_state(state["examples"], n_codes), recall, store, state["layout"]
-        )
-        rows, codes = len(state["masses"]), gallery.column("codes")
-        if np.maximum(codes, denial(codes)).max(initial=0) >= rows:
+        gallery, rows = new_gallery(transform, examples, recall, store, state["layout"]), len(state["masses"])
+        if class_of(examples.codes).max(initial=0) >= rows:
             raise ValueError("a class has no totals")
         gallery.sums = archive.checked(state["sums"], "f8", rows, transform.out_width).copy()
         gallery.masses = archive.checked(state["masses"], "f8", rows).copy()
         gallery.sizes, gallery._arrays = _padded(gallery.sizes[:rows], rows), None
         return gallery
+
+    def _insert(self, examples: Examples, points: np.ndarray, layout: archive.State | None = None) -> None:
+        self._make_room_for(examples.codes)
+        self._arrays, start = None, len(self)
+        self._extend(examples, points, layout)
+        for name, column in self.index.columns.items():
+            if name != "sessions" or examples.sessions.any():
+                column[start : len(self)] = getattr(examples, name)
+        by_slot = {name: self.column(name)[start:] for name in ("codes", "weights")}
+        _count_slots(self.arrays._replace(points=points, **by_slot), np.arange(len(points)), 1)
+        self.n_denials += int(np.count_nonzero(examples.codes < 0))
+
+    def _keep(self, slots: Any, *names: str) -> None:
+        """Call this before writing to these columns."""
+        if self.undo is not NO_UNDO:
+            ids, *columns = (self.column(name)[slots].copy() for name in ("ids", *names))
+            self.undo.append((self._write_back, ids, dict(zip(names, columns, strict=True))))
+
+    def _take_back(self, ids: Any) -> None:
+        self._is_miscounted, self._arrays = True, None
+        self.index.discard(ids)
+
+    def _put_back(self, examples: Examples) -> None:
+        self._take_back(examples.ids)
+        self._insert(examples, self.transform.project(examples.vectors))
+
+    def _write_back(self, ids: np.ndarray, columns: dict[str, np.ndarray]) -> None:
+        self._is_miscounted = True
+        self._write(self.index.slots_of(ids), **columns)
+
+    def _write(self, slots: np.ndarray, **columns: Any) -> None:
+        for name, values in columns.items():
+            self.column(name)[slots] = values
+
+    def _count_all(self) -> None:
+        self.sums[:], self.masses[:], self.sizes[:], self.n_denials = 0, 0, 0, 0
+        self._tally(np.arange(len(self)), 1)
 
     def _new_index(self, recall: float, columns: dict[str, Any]) -> Any:
         return Index(self.transform.out_width, self.transform.distance, recall, columns=columns)
@@ -245,17 +231,16 @@ class Gallery:
 
     def _tally(self, slots: np.ndarray, sign: int) -> None:
         _count_slots(*self.excerpt(slots), sign)
+        self.n_denials += sign * int(np.count_nonzero(self.column("codes")[slots] < 0))
 
     def _make_room_for(self, codes: np.ndarray) -> None:
-        self._make_room(int(np.maximum(codes, denial(codes)).max(initial=0)))
+        self._make_room(int(class_of(codes).max(initial=0)))
 
     def _make_room(self, code: int) -> None:
         if code >= len(self.sizes):
             rows = code + 1 + len(self.sizes) // 4
-            self.sums, self.masses, self.sizes = (
-                _padded(a, rows) for a in (self.sums, self.masses, self.sizes)
-            )
-            self._arrays = None
+            sums, masses, sizes = (_padded(array, rows) for array in (self.sums, self.masses, self.sizes))
+            self.sums, self.masses, self.sizes, self._arrays = sums, masses, sizes, None
 
 
 def new_gallery(

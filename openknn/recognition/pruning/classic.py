@@ -4,6 +4,7 @@ import numpy as np
 
 from openknn.recognition.points.gallery import Gallery
 from openknn.search.index import Index
+from openknn.search.neighbours import without_own
 
 _EDITORS = 3
 
@@ -32,8 +33,7 @@ def edit(gallery: Gallery) -> np.ndarray:
     """Wilson's rule: drop the points that their three nearest neighbours outvote, but never a whole class."""
     codes, slots = gallery.column("codes"), _examples(gallery)
     near = gallery.index.nearest_many(gallery.rows("points", slots), _EDITORS + 1)[0]
-    others = np.argsort(near == slots[:, None], axis=1, kind="stable")[:, :-1]
-    votes = codes[np.take_along_axis(near, others, axis=1)]
+    votes = codes[without_own(slots, near)[0]]
     for_each_vote = (votes[:, :, None] == votes[:, None, :]).sum(axis=2) * (votes >= 0)
     outvoted = slots[for_each_vote.max(axis=1, initial=0) > (votes == codes[slots, None]).sum(axis=1)]
     survives = np.bincount(codes[outvoted], minlength=len(gallery.sizes)) < gallery.sizes

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from openknn.recognition.calibration.sample import Sample
-from openknn.recognition.points.gallery import INFERRED, MERGED, Examples, Gallery
+from openknn.recognition.points.examples import INFERRED, MERGED, TAUGHT, Examples
+from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.pruning.ward import MERGE, average, list_merges
 from openknn.recognition.verdict import NONE
+from openknn.records import NO_SESSION
 
 _HEAVIEST = 1e30
 _FAIR_SHARE = 0.5  # of an equal part of the budget, below which no class is taken
@@ -18,22 +19,15 @@ _PROBE_SAY = 0.01  # a sampled example that shaped its prototype would seem too 
 class Cut(NamedTuple):
     """A way to make a gallery smaller."""
 
-    hosts: np.ndarray  # for each slot, the id of the point that will hold it, or NONE
-    gone: np.ndarray  # slots
+    ids: np.ndarray  # of the points that go, ascending
+    hosts: np.ndarray  # for each, the id of the prototype that takes it in, or NONE
     prototypes: Examples
 
     @classmethod
     def dropping(cls, gallery: Gallery, slots: np.ndarray) -> "Cut":
-        hosts = gallery.column("ids").copy()
-        hosts[slots] = NONE
-        return cls(hosts, slots, gallery.examples(slots[:0]))
-
-    def apply(self, gallery: Gallery, sample: Sample) -> None:
-        points = gallery.transform.project(self.prototypes.vectors) if len(self.prototypes.ids) else None
-        sample.rehost(gallery, self.hosts)
-        gallery.remove_many(gallery.column("ids")[self.gone])
-        if points is not None:
-            gallery.add_many(self.prototypes, points)
+        return cls(
+            np.sort(gallery.column("ids")[slots]), np.full(len(slots), NONE), gallery.examples(slots[:0])
+        )
 
 
 def plan(gallery: Gallery, weights: np.ndarray, budget: int, block: int, share: float = 1.0) -> np.ndarray:
@@ -43,7 +37,7 @@ def plan(gallery: Gallery, weights: np.ndarray, budget: int, block: int, share: 
     `share` are those of `list_merges`.
     """
     codes = gallery.column("codes")
-    kinds = 2 * codes + (gallery.column("origins") == INFERRED)
+    kinds = 2 * codes + (gallery.column("origins") & INFERRED)
     rows = np.argsort(kinds, kind="stable")[np.count_nonzero(codes < 0) :]
     bounds = np.flatnonzero(np.diff(kinds[rows], prepend=NONE, append=NONE))
     merges = np.empty(len(rows), MERGE)
@@ -56,12 +50,12 @@ def plan(gallery: Gallery, weights: np.ndarray, budget: int, block: int, share: 
 
 def merging(gallery: Gallery, merges: np.ndarray) -> Cut:
     """The cut that makes the first merges of a plan. A prototype takes the id of its newest part."""
-    roots, hosts = np.arange(len(gallery)), gallery.column("ids").copy()
+    roots, ids = np.arange(len(gallery)), gallery.column("ids")
     roots[merges["absorbed"]] = merges["kept"]
     slots = np.union1d(merges["kept"], merges["absorbed"])
     while ((above := roots[roots[slots]]) != roots[slots]).any():
         roots[slots] = above
-    slots = slots[np.argsort(-hosts[slots])]
+    slots = slots[np.argsort(-ids[slots])]
     _, newest, into = np.unique(roots[slots], return_index=True, return_inverse=True)
     prototypes, weights = gallery.examples(slots[newest]), gallery.column("weights")[slots]
     masses, means = np.bincount(into, weights), np.zeros(prototypes.vectors.shape)
@@ -72,24 +66,28 @@ def merging(gallery: Gallery, merges: np.ndarray) -> Cut:
     has_direction = means.any(axis=1, keepdims=True)  # the cosine metric would refuse a zero
     np.copyto(prototypes.vectors, means, where=has_direction if gallery.transform.name == "cosine" else True)
     prototypes.weights[:] = np.minimum(masses, _HEAVIEST)
-    prototypes.origins[prototypes.origins != INFERRED] = MERGED
-    hosts[slots] = prototypes.ids[into]
-    return Cut(hosts, slots, prototypes)
+    prototypes.origins[:] |= MERGED
+    prototypes.sessions[into[gallery.column("sessions")[slots] != prototypes.sessions[into]]] = NO_SESSION
+    return Cut(ids[slots][::-1], prototypes.ids[into][::-1], prototypes)
 
 
-def cuts_down_to(gallery: Gallery, sample: Sample, budget: int, block: int) -> Iterator[Cut]:
-    """Cuts that end at `budget` points, or at one a class. Each must be applied before the next is made."""
+def cuts_down_to(gallery: Gallery, reserved: np.ndarray, budget: int, block: int) -> Iterator[Cut]:
+    """Cuts that end at `budget` points, or at one a class. Each must be applied before the next is made.
+
+    `reserved` are the ids of the examples that the model will be calibrated on.
+    """
     while (excess := int(gallery.sizes.sum()) - max(budget, gallery.n_classes)) > 0:
         share = min(3 * excess / len(gallery), 1.0)  # dense blocks give up more than the average
         weights = gallery.column("weights").copy()
-        weights[sample.unmerged(gallery)] *= _PROBE_SAY
+        slots = gallery.index.slots_of(reserved)
+        weights[slots[(slots >= 0) & (gallery.column("origins")[slots] == TAUGHT)]] *= _PROBE_SAY
         merges = plan(gallery, weights, budget, block, share)
         if len(merges):
             # The last points of a block may be better merged with those of another.
             yield merging(gallery, merges[: min(excess, len(gallery) * 7 // 8)])
         else:  # classes are down to a taught and a self-labelled point, and the first says more
             codes = gallery.column("codes")
-            is_spare = (gallery.column("origins") == INFERRED) & (gallery.sizes[codes.clip(0)] > 1)
+            is_spare = (gallery.column("origins") & INFERRED > 0) & (gallery.sizes[codes.clip(0)] > 1)
             yield Cut.dropping(gallery, np.flatnonzero(is_spare)[:excess])
 
 

@@ -1,6 +1,5 @@
 """Prune on request, and measure what that did to the verdicts."""
 
-import numbers
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,10 +14,12 @@ from openknn.recognition.calibration.fitting import decided, score_sample
 from openknn.recognition.calibration.sample import Probes
 from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.recognition.model import Model
+from openknn.recognition.points.changes import Merged
 from openknn.recognition.pruning import classic
 from openknn.recognition.pruning.merging import Cut, cuts_down_to, merging, plan
 from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import KNOWN, NONE
+from openknn.settings import as_choice, as_number
 
 _DROPPING_RULES = {"hart": classic.condense, "wilson": classic.edit}
 RULES = ("merge", *_DROPPING_RULES)
@@ -61,7 +62,7 @@ class Pruning(msgspec.Struct, frozen=True):
     held_out : int
         How many examples that was measured on.
     removed : list of int
-        The ids that are no longer stored.
+        The ids that are no longer stored. Those in the reserve are still held, and `remove` takes them.
     losses : list of (label, int)
         How many points each class lost, most first.
     """
@@ -115,21 +116,18 @@ class _Draft:
     """A copy of a model that is being cut, with the probes that will judge it."""
 
     def __init__(self, model: Model, probes: Probes, budget: int) -> None:
-        self._original, self._probes = model.scorer, probes
-        self.gallery = model.gallery.under(model.gallery.transform)
-        self.upkeep = model.upkeep.with_options(model.options)
-        self.upkeep.set_sample_aside(self.gallery, budget)
+        self.model, self._probes = model.draft(), probes
+        self.model.upkeep.set_sample_aside(self.model.gallery, model.options, budget)
 
     def cut(self, cut: Cut) -> "_Draft":
-        self._probes = self._probes.rehosted(self.gallery, cut.hosts)
-        cut.apply(self.gallery, self.upkeep.sample)
+        self._probes = self._probes.rehosted(Merged(cut.ids, cut.hosts))
+        self.model.cut(cut)
         return self
 
     def finished(self, recalibrated: bool = True) -> _Outcome:
-        scorer = Scorer(self.gallery, self._original.voting, self._original.rule)
         if recalibrated:
-            scorer = self.upkeep.calibrate(scorer)
-        return _Outcome.measured(scorer, self.upkeep, self._probes)
+            self.model.refit(Upkeep.calibrate)
+        return _Outcome.measured(self.model.scorer, self.model.upkeep, self._probes)
 
 
 def prune(model: Model, keep: Any, rule: Any) -> Pruning:
@@ -146,10 +144,12 @@ def prune(model: Model, keep: Any, rule: Any) -> Pruning:
         after = _smallest_alike(model, probes, before)
     elif budget < model.size:
         draft = _Draft(model, probes, budget)
-        for cut in cuts_down_to(draft.gallery, draft.upkeep.sample, budget, _BLOCK):
+        for cut in cuts_down_to(draft.model.gallery, draft.model.upkeep.sample.ids, budget, _BLOCK):
             draft.cut(cut)
         after = draft.finished()
-    model.scorer, model.upkeep = after.scorer, after.upkeep
+    model.adopt(after.scorer)
+    model.assign(upkeep=after.upkeep)
+    model.tidy_records()
     return _report(rule, before, after, model.codebook.labels)
 
 
@@ -188,17 +188,18 @@ def _report(rule: str, before: _Outcome, after: _Outcome, labels: Sequence[Any])
 
 
 def _checked_rule(rule: Any, keep: Any) -> str:
-    if not isinstance(rule, str) or rule.lower() not in RULES:
-        raise InputError(f"unknown rule {rule!r}; choose from {', '.join(RULES)}")
-    if keep is not None and rule.lower() in _DROPPING_RULES:
+    if (rule := as_choice(rule, "rule", RULES)) in _DROPPING_RULES and keep is not None:
         raise InputError(f"rule {rule!r} decides for itself how many points stay; leave out `keep`")
-    return rule.lower()
+    return rule
 
 
 def _budget(keep: Any, model: Model) -> int:
-    if keep is None:
-        return model.size
-    is_number = isinstance(keep, numbers.Real) and not isinstance(keep, bool)
-    if not (is_number and (0 < keep <= 1 or (1 < keep < 2**63 and keep == int(keep)))):
-        raise InputError(f"keep must be a share up to 1, such as 0.1, or a number of points; got {keep!r}")
+    def fits(keep: Any) -> bool:
+        return 0 < keep <= 1 or (1 < keep < 2**63 and keep == int(keep))
+
+    keep = (
+        1
+        if keep is None
+        else as_number(keep, "keep", fits, "a share up to 1, such as 0.1, or a number of points")
+    )
     return int(keep if keep > 1 else keep * model.size + 1e-9)

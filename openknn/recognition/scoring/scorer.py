@@ -9,7 +9,9 @@ import numpy as np
 from openknn import archive
 from openknn.jit import direct
 from openknn.recognition.options import MAX_K, VOTES, Options
+from openknn.recognition.points.examples import Examples
 from openknn.recognition.points.gallery import Arrays, Gallery
+from openknn.recognition.points.neighbours import neighbours
 from openknn.recognition.scoring.rule import (
     DIRECTION_NEIGHBOURS,
     N_CLASS_FEATURES,
@@ -138,30 +140,27 @@ class Scorer:
         self._score_classes, self._apply_rule = _direct_kernels()
 
     def state(self) -> archive.State:
-        gallery = self.gallery
+        """All but the examples."""
         return {
-            "width": gallery.width,
-            "transform": gallery.transform.state(),
-            "gallery": gallery.state(),
+            "transform": self.gallery.transform.state(),
+            "gallery": self.gallery.state(),
             "voting": list(self.voting),
             "rule": self.rule._asdict(),
         }
 
     @classmethod
-    def from_state(cls, state: archive.State, options: Options, n_codes: int) -> "Scorer":
-        width, metric, voting = state["width"], options.fixed_metric, VoteSettings(*map(int, state["voting"]))
-        vectors = state["gallery"]["examples"]["vectors"]
-        archive.checked(vectors, vectors.dtype, None, width)
+    def from_state(cls, state: archive.State, examples: Examples, options: Options) -> "Scorer":
+        width, metric, saved = examples.vectors.shape[1], options.fixed_metric, state["transform"]
+        voting, rule = VoteSettings(*map(int, state["voting"])), Rule.from_state(state["rule"])
         if not (0 <= voting.vote < len(VOTES) and 1 <= voting.k <= MAX_K):
             raise ValueError("its vote is unknown")
-        saved = state["transform"]
         transform = (
             TunedTransform.from_state(saved, width)
             if metric is None
             else GivenTransform.from_state(saved, width, metric)
         )
-        gallery = Gallery.from_state(state["gallery"], transform, n_codes, options.recall, options.store)
-        return cls(gallery, voting, Rule.from_state(state["rule"]))
+        gallery = Gallery.from_state(state["gallery"], transform, examples, options.recall, options.store)
+        return cls(gallery, voting, rule)
 
     def one(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gallery, voting, rule, slots = self.gallery, self.voting, self.rule, self._slots
@@ -171,7 +170,9 @@ class Scorer:
         count = gallery.index.nearest(point, found, distances)
         if count < len(found):
             found[count:] = NONE
-        elif voting.vote != LOCAL and distances[-1] == distances[voting.k - 1]:
+        elif (voting.vote != LOCAL and distances[-1] == distances[voting.k - 1]) or (
+            gallery.n_denials and gallery.arrays.codes[found].min() < 0
+        ):
             return self.many(vector[None])
         summary, evidence, scores = np.zeros(1, SUMMARY), np.empty(slots.shape, EVIDENCE), self._scores
         self._score_classes(
@@ -213,10 +214,10 @@ class Scorer:
         if not len(gallery):
             slots, distances = np.full((len(points), 1), NONE), np.zeros((len(points), 1), np.float32)
         else:
-            slots, distances = gallery.index.nearest_many(points, depth)
+            slots, distances = neighbours(gallery, points, depth)
         scored = score(gallery, voting, self.rule.slope, points, slots, distances, with_evidence=True)
         if voting.vote != LOCAL and depth < min(len(gallery), _MOST_TIES):
-            tied = np.flatnonzero(distances[:, -1] == distances[:, voting.k - 1])
+            tied = np.flatnonzero(distances[:, depth - 1] == distances[:, voting.k - 1])
             for start in range(0, len(tied), 256):
                 rows = tied[start : start + 256]
                 scored.scores[rows], scored.evidence[rows] = self._score(points[rows], 8 * depth)[0]

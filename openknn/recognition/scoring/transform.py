@@ -46,6 +46,9 @@ class TunedTransform(NamedTuple):
         _projector(vector.dtype)(vector, self.features, self.axes, self.levelled, point)
         return point
 
+    def takes(self, rows: np.ndarray) -> np.ndarray:
+        return np.ones(len(rows), bool)
+
     def reported(self, evidence: np.ndarray) -> np.ndarray:
         return evidence
 
@@ -79,6 +82,10 @@ class GivenTransform:
 
     def project_one(self, vector: np.ndarray) -> np.ndarray:
         return self._embedding.one(self.space.rows(vector[None])[0])
+
+    def takes(self, rows: np.ndarray) -> np.ndarray:
+        """Mark the rows that `project` would not refuse."""
+        return np.logical_or(rows.any(axis=1), not self.space.is_cosine)
 
     def reported(self, evidence: np.ndarray) -> np.ndarray:
         """The evidence, with its distances as the metric defines them."""

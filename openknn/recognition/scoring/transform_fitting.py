@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from openknn.recognition.points.gallery import Examples
+from openknn.recognition.points.examples import Examples
 from openknn.recognition.scoring.transform import TunedTransform
 from openknn.search.embedding import choose_origin
 

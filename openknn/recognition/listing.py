@@ -1,0 +1,68 @@
+"""List the points that a model holds."""
+
+from typing import Any
+
+import numpy as np
+
+from openknn.recognition.model import Model
+from openknn.recognition.points.examples import INFERRED, MERGED, TAUGHT, Examples, class_of
+from openknn.recognition.results import Example
+from openknn.records import BLANK, as_session
+from openknn.settings import as_choice, as_count
+
+_NAMES = {TAUGHT: "taught", INFERRED: "self-labelled", MERGED: "merged", INFERRED | MERGED: "merged"}
+ORIGINS = ("taught", "self-labelled", "merged", "denied", "observed", "reserve")
+
+
+def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, limit: Any) -> list[Example]:
+    """The arguments are those of `Recognizer.examples`."""
+    code = None if label is None else model.codebook.find(label)
+    session = None if session is None else as_session(session)
+    origin = None if origin is None else as_choice(origin, "origin", ORIGINS)
+    after = -1 if after is None else as_count(after, "after", least=0)
+    limit = None if limit is None else as_count(limit, "limit")
+    records, labels = model.records.by_id, model.codebook.labels
+
+    def page(ids: np.ndarray, codes: np.ndarray | None, is_meant: Any = True) -> np.ndarray:
+        """The rows to list, in the order of their ids."""
+        is_of_class = code is None or (codes is not None and class_of(codes) == code)
+        rows = np.flatnonzero(is_meant & is_of_class & (ids > after))
+        if session is not None:
+            rows = rows[
+                np.array([records.get(id, BLANK).session == session for id in ids[rows].tolist()], bool)
+            ]
+        if limit is not None and limit < len(rows):
+            rows = rows[np.argpartition(ids[rows], limit)[:limit]]
+        return rows[np.argsort(ids[rows])]
+
+    gallery, observations, reserve = model.gallery, model.observations, model.upkeep.sample.reserve
+    if origin == "observed" and observations:
+        ids = observations.ids
+        ids = ids[page(ids, None)]
+        found = Examples.of(ids, observations.vectors(ids))
+    elif origin == "reserve" and reserve:
+        kept = reserve.examples
+        found = kept.take(page(kept.ids, kept.codes, gallery.index.slots_of(kept.ids) < 0))
+    elif origin not in ("observed", "reserve") and gallery is not None:
+        codes, flags = (
+            gallery.column("codes"),
+            [flag for flag, name in _NAMES.items() if origin in (None, name)],
+        )
+        is_meant = (
+            codes < 0 if origin == "denied" else (codes >= 0) & np.isin(gallery.column("origins"), flags)
+        )
+        found = gallery.examples(page(gallery.column("ids"), codes, is_meant))
+    else:
+        return []
+
+    listed = []
+    columns = (found.ids, class_of(found.codes), found.weights, found.origins)
+    for id, own, weight, flags, vector in zip(
+        *(column.tolist() for column in columns), found.vectors, strict=True
+    ):
+        record, label = records.get(id, BLANK), None if origin == "observed" else labels[own]
+        name = origin or _NAMES[flags]
+        listed.append(
+            Example(id, label, record.ref, record.meta, record.session, weight, name, vector, record.text)
+        )
+    return listed
