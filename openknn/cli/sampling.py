@@ -39,7 +39,7 @@ def stored_sample(model: Recognizer, most: int | None = None) -> Sample:
     if not len(model):
         raise InputError("the model has no points yet; teach it some with `openknn learn`")
     state = model.state()
-    points, labels = state["decider"]["gallery"]["examples"], np.array(state["labels"], object)
+    points, labels = state["examples"], np.array(state["labels"], object)
     slots = np.random.default_rng(0).permutation(np.flatnonzero(points["codes"] >= 0))[:most]  # no denials
     slots = slots[points["ids"][slots].argsort()]
     return Sample(points["vectors"][slots], labels[points["codes"][slots]], len(model), points["ids"][slots])

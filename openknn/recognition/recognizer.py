@@ -410,9 +410,10 @@ class Recognizer(Transactional):
         """
         reconfiguring.set_options(self._model, options)
 
+    @changing
     def set_metric(self, metric: Any) -> None:
         """Switch to another metric, keeping every point. None leaves the choice to the data again."""
-        self.set_options(metric=metric)
+        reconfiguring.set_options(self._model, {"metric": metric}, retune=True)
 
     @changing
     def widen(self, width: int) -> None:

@@ -24,7 +24,7 @@ _TUNED_UNDER = ("fixed_metric", "metric", "k", "vote", "recall", "drift", "seed"
 _CALIBRATED_UNDER = ("false_reject", "false_accept", "threshold", "ood_threshold")
 
 
-def set_options(model: Model, given: dict[str, Any]) -> None:
+def set_options(model: Model, given: dict[str, Any], retune: bool = False) -> None:
     if "encoder" in given:
         _set_encoder(model, given.pop("encoder"))
     old, new = model.options, model.options.updated(given)
@@ -48,7 +48,7 @@ def set_options(model: Model, given: dict[str, Any]) -> None:
         model.records.assign({id: _without_text(record) for id, record in model.records.by_id.items()})
     if model.scorer is None:
         return
-    if differ(*_TUNED_UNDER):
+    if retune := retune or differ(*_TUNED_UNDER):
         model.refit(Upkeep.tune)
         if (
             observations := model.observations
@@ -57,7 +57,7 @@ def set_options(model: Model, given: dict[str, Any]) -> None:
             model.take_out(ids[~model.gallery.transform.takes(observations.vectors(ids))])
     if is_too_large := new.max_points and model.size > new.max_points:
         model.thin()
-    if is_too_large or (differ(*_CALIBRATED_UNDER) and not differ(*_TUNED_UNDER)):
+    if is_too_large or (differ(*_CALIBRATED_UNDER) and not retune):
         model.refit(Upkeep.calibrate)
 
 

@@ -12,7 +12,7 @@ X = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]
 VALID = [
     {"op": "recognize", "x": X},
     {"op": "observe", "x": X},
-    {"op": "learn", "x": X, "label": "ada", "weight": 1.0},
+    {"op": "learn", "x": X, "label": "ada", "weight": 1.0, "ref": "a", "meta": 1, "session": 1},
     {"op": "learn_many", "X": [X, X], "y": ["ada", "bo"], "weights": [1, 2]},
     {"op": "observe_many", "X": [X]},
     {"op": "enroll", "label": "bo", "X": [X]},
@@ -32,8 +32,8 @@ _VECTORS = [
     {"shape": [6], "data": b"\xff" * 24},
     {"shape": [6], "data": bytes(48), "dtype": "object"},
 ]
-_LABELS = [None, 1.5, ["ada"], {"a": 1}, "a" * 1_001, 2**64 - 1]
-_IDS = [None, -1, 10**9, 2**63 - 1, 2**64 - 1, "0", 0.5, [0], True]
+_LABELS = [None, 1.5, [["ada"]], {"a": 1}, "a" * 1_001, 2**64 - 1]
+_IDS = [None, -1, 10**9, 2**63 - 1, 2**64 - 1, "0", 0.5, [0, 10**9], [[0]], True]
 FAULTS = {
     "op": [None, 3, "", "LEARN", "__class__", "save", "load", "state", ["learn"], {"op": "ping"}],
     "x": _VECTORS,
@@ -44,6 +44,9 @@ FAULTS = {
     "keep": ["half", -1, [0.5], float("nan")],
     "metric": [3, "taxi", {"file": b"OPENKNN\0"}, {"file": "/etc/passwd"}, {"path": "m"}],
     "id": _IDS,
+    "ref": [7, "", "a" * 1_001, ["a"]],
+    "meta": ["a" * 5_000, [[[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]]]],
+    "session": [0.5, True, "", [1]],
     **dict.fromkeys(["label", "old", "new"], _LABELS),
 }
 ENVELOPE_FAULTS = {

@@ -68,7 +68,7 @@ def test_every_result_can_be_spelled_in_json(ask, blobs):
     assert ask(op="enroll", label="bo", X=X[:5].tolist())["ok"]
     for name, operation in OPERATIONS.items():
         needs_nothing = not any(form.required for form in operation.parameters.values())
-        if needs_nothing and "." not in name and name not in ("download", "drop"):
+        if needs_nothing and "." not in name and name not in ("download", "drop", "forget"):
             assert ask(op=name)["ok"], name
 
 

@@ -87,7 +87,7 @@ def _group_vectors(model: Recognizer) -> dict[int, np.ndarray]:
     largest = sorted(model.groups(), key=lambda group: -group.size)[:_GROUPS]
     if not largest:
         return {}
-    held = model.state()["discovery"]["held"]
+    held = model.state()["observations"]["held"]
     return {
         group.id: held["vectors"][np.isin(held["marks"]["id"], group.members[-_MEMBERS:])]
         for group in largest
