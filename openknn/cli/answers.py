@@ -15,23 +15,25 @@ from openknn.recognition.verdict import KNOWN, NONE, SUMMARY, Status, Verdicts
 _DIGITS = 6
 
 
-def answer(rows: Rows, judge: Callable[[Any], Verdicts], out: Writer, observing: bool = False) -> str:
+def answer(
+    rows: Rows, judge: Callable[..., Verdicts], out: Writer, nearest: bool, observing: bool = False
+) -> str:
     """Write a verdict for each row as soon as it is known, and return a tally."""
     tally = np.zeros(len(Status), int)
     with progress("Judging") as bar:
         for batch in rows:
             with batch.placing_errors():
-                verdicts = judge(batch.X)
+                verdicts = judge(batch.X, **batch.marks)
             if sys.stdout.isatty():
                 bar.clear()
-            columns = _columns(verdicts, observing)
+            columns = _columns(verdicts, nearest, observing)
             out.write(_ids(batch, rows.id_columns, int(tally.sum()), list(columns)) | columns)
             tally += np.bincount(verdicts.summary["status"], minlength=len(Status))
             bar.update(len(verdicts))
     if not tally.any():
         out.write(
             {name: [] for name in rows.id_columns or ["row"]}
-            | _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), observing)
+            | _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), nearest, observing)
         )
     shares = ", ".join(f"{count:,} {status}" for status, count in zip(Status, tally.tolist(), strict=True))
     return f"{counted(int(tally.sum()), 'row')}: {shares}"
@@ -58,7 +60,7 @@ def _ids(batch: Batch, ids: list[str], before: int, taken: list[str]) -> dict[st
     }
 
 
-def _columns(verdicts: Verdicts, observing: bool) -> dict[str, Any]:
+def _columns(verdicts: Verdicts, nearest: bool, observing: bool) -> dict[str, Any]:
     summary = verdicts.summary
     _, firsts, positions = np.unique(summary["candidate"], return_index=True, return_inverse=True)
     labels = label_series([*verdicts[firsts].candidate, None])
@@ -71,4 +73,14 @@ def _columns(verdicts: Verdicts, observing: bool) -> dict[str, Any]:
     }
     if observing:
         columns |= {"observation": summary["id"], "group": pl.Series(summary["group"]).replace(NONE, None)}
-    return columns
+    return columns | (_nearest(verdicts) if nearest else {})
+
+
+def _nearest(verdicts: Verdicts) -> dict[str, Any]:
+    firsts = [
+        (near.ids[0], near.refs[0], near.distances[0]) if near.ids else [None] * 3
+        for near in verdicts.neighbors
+    ]
+    types = {"nearest": pl.Int64, "nearest_ref": pl.String, "distance": pl.Float64}
+    frame = pl.DataFrame(firsts, types, orient="row")
+    return frame.with_columns(pl.col("distance").round(_DIGITS)).to_dict()

@@ -35,7 +35,7 @@ class Spelling:
     """Turns text into labels: a model's own if one is written so, an int for "7", or else a str."""
 
     def __init__(self, classes: Iterable[Label]) -> None:
-        self._labels = {_tidy(str(label)): label for label in classes}
+        self._labels = {tidy(str(label)): label for label in classes}
         self._labels |= {str(label): label for label in classes}
         self._labels |= {str(label).lower(): label for label in classes if isinstance(label, bool)}
         self._old = set(classes)
@@ -44,9 +44,9 @@ class Spelling:
         """With `is_typed`, the text comes from a format that could have held a number, and stays text."""
         if text in self._labels:
             return self._labels[text]
-        if not (text := _tidy(text)):
+        if not (text := tidy(text)):
             raise InputError("the label is empty; fill it in, or give unlabelled rows to `openknn observe`")
-        new = int(text) if not is_typed and _INTEGER.fullmatch(text) else as_label(text)
+        new = as_label(text if is_typed else as_written(text))
         return self._labels.setdefault(text, new)
 
     def column(self, block: Block, column: str) -> np.ndarray:
@@ -109,7 +109,12 @@ def without_title(labels: np.ndarray) -> np.ndarray:
     return labels[is_title:]
 
 
-def _tidy(text: str) -> str:
+def as_written(text: str) -> str | int:
+    """An int for "7", but not for "007"."""
+    return int(text) if _INTEGER.fullmatch(text) else text
+
+
+def tidy(text: str) -> str:
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip().strip("\0")
     return re.sub(r"^'(?=[-+=@])", "", text)  # the apostrophe that keeps a spreadsheet from running it
 

@@ -59,6 +59,7 @@ def main() -> None:
       openknn learn flowers.knn train.csv --label species
       openknn recognize flowers.knn new.csv
 
-    A MODEL is a file, or the address of a running server (server:// is the usual one). A FILE is CSV, TSV,
-    JSON, YAML, Parquet, .xlsx, .npy or .npz, or a folder of them; without one, rows come from standard input.
+    A MODEL is a file, a data folder, or the address of a running server (server:// is the usual one). A FILE
+    is CSV, TSV, JSON, YAML, Parquet, .xlsx, .npy or .npz, or a folder of them; without one, rows come from
+    standard input.
     """

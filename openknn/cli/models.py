@@ -1,4 +1,4 @@
-"""The MODEL argument: a file or a server's address, behind the same verbs."""
+"""The MODEL argument: a file, a data folder or a server's address, behind the same verbs."""
 
 import inspect
 import tempfile
@@ -21,10 +21,15 @@ def is_address(place: str) -> bool:
     return "://" in place
 
 
+def is_live(place: str) -> bool:
+    """Whether each change is kept as it is made, as on a server or in a data folder."""
+    return is_address(place) or Path(place, "default.model").is_dir()
+
+
 def is_model(place: str) -> bool:
     """Whether this is a model rather than a table."""
     if not Path(place).is_file():
-        return is_address(place)
+        return is_live(place)
     with Path(place).open("rb") as file:
         return file.read(8) == b"OPENKNN\0"
 
@@ -32,9 +37,9 @@ def is_model(place: str) -> bool:
 @contextmanager
 def consulting(place: str) -> Iterator[Any]:
     """A model to ask."""
-    if is_address(place):
-        with _connected(place) as client:
-            yield client
+    if is_live(place):
+        with _connected(place) if is_address(place) else _opened(place, {}) as model:
+            yield model
     else:
         yield _loaded(place)
 
@@ -51,6 +56,10 @@ def changing(place: str, settings: dict[str, Any] | None = None) -> Iterator[Any
                 client.create(**settings)
             yield client
         return
+    if is_live(place):
+        with _opened(place, settings or {}) as model:
+            yield model
+        return
     path = Path(place).resolve()
     if settings is None or path.is_dir():
         _check_is_there(place)
@@ -60,17 +69,19 @@ def changing(place: str, settings: dict[str, Any] | None = None) -> Iterator[Any
         model = _loaded(place) if path.exists() or settings is None else new_model(settings)
         wanted = new_model(settings).options if settings else {}
         if any(wanted.get(name) != model.options.get(name) for name in settings or ()):
-            raise InputError(f"{place} has other options already; leave out --set, or start a new model")
+            raise InputError(
+                f"{place} has other options already; leave out --set, or change them with `openknn set`"
+            )
         yield model
         model.save(place)
 
 
 def copy_of(place: str) -> "Recognizer":
     """The model in this process, to try things on."""
-    if not is_address(place):
+    if not is_live(place):
         return _loaded(place)
-    with _connected(place) as client, tempfile.TemporaryDirectory() as folder:
-        client.save(Path(folder) / "model")
+    with consulting(place) as model, tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder) / "model")
         return _loaded(f"{folder}/model")
 
 
@@ -88,9 +99,24 @@ def size_of(model: Any) -> str:
     return f"{counted(len(model), 'point')} of {counted(model.width or 0, 'feature')} in {classes}"
 
 
+def options_of(model: Any) -> dict[str, Any]:
+    """With a metric object as the name of its type."""
+    return {
+        name: value if isinstance(value, str | int | float) else type(value).__name__
+        for name, value in model.options.items()
+    }
+
+
+def mention_replaced(model: Any, size_if_all_were_new: int) -> None:
+    """A model that merges or drops points itself may be smaller for that reason, so nothing is said of it."""
+    count = size_if_all_were_new - len(model)
+    if count > 0 and not model.options.keys() & {"max_points", "drift", "half_life"}:
+        say(f"{counted(count, 'row')} took the place of an example with the same ref.")
+
+
 def _check_is_there(place: str) -> None:
     if Path(place).is_dir():
-        raise InputError(f"{place} is a folder; name a model file, or the address of a server")
+        raise InputError(f"{place} is a folder with no default model; name a model file or a server first")
     if not Path(place).exists():
         raise NotFoundError(f"there is no model {place}; `openknn learn {place} FILE` makes one")
 
@@ -102,6 +128,12 @@ def _loaded(place: str) -> "Recognizer":
     from openknn.recognition.recognizer import Recognizer
 
     return Recognizer.load(place)
+
+
+def _opened(place: str, settings: dict[str, Any]) -> Any:
+    from openknn.recognition.recognizer import Recognizer
+
+    return Recognizer.open(place, **settings)
 
 
 @contextmanager

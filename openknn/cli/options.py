@@ -48,7 +48,7 @@ writing = together(
 )
 
 
-def _parsed_settings(
+def parsed_settings(
     context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, Any]:
     import msgspec
@@ -61,7 +61,7 @@ def _parsed_settings(
         try:
             value = msgspec.convert(text.lower(), int | float | bool | None, strict=False)
         except msgspec.ValidationError:
-            value = text
+            value = None if text.lower() == "none" else text
         options[name.lower().replace("-", "_")] = value
     return options
 
@@ -84,13 +84,19 @@ def _parsed_size(context: click.Context, parameter: click.Parameter, text: str |
 keep = click.option(
     "--keep", callback=_parsed_size, metavar="SIZE", help="Prune to a count (500) or a share (10% or 0.1)."
 )
+by = click.option(
+    "--by", type=click.Choice(["ref", "id"]), help="What a number stands for, where refs are numbers too."
+)
+nearest = click.option(
+    "--nearest", is_flag=True, help="Also write the nearest example's id, ref and distance."
+)
 model = click.argument("place", metavar="MODEL")
 files = click.argument("files", nargs=-1, type=SOURCE, metavar="[FILE]...")
 settings = click.option(
     "--set",
     "settings",
     multiple=True,
-    callback=_parsed_settings,
+    callback=parsed_settings,
     metavar="NAME=VALUE",
     help="An option of a new model, such as false_reject=0.01.",
 )
@@ -100,8 +106,15 @@ features = together(
         "--features", "The columns to use, such as a,b or 'px*'.  [default: the model's, or all numbers]"
     ),
     _columns("--ignore", "Columns to leave out."),
-    _columns("--id", "Columns that identify a row, and are no features.  [default: one called id]"),
+    _columns("--id", "Columns that identify a row. A row that MODEL keeps has them for its ref."),
     reading,
+)
+marks = together(
+    click.option(
+        "--session", metavar="COLUMN", help="The column of each row's sitting, recording or device."
+    ),
+    click.option("--in-session", metavar="NAME", help="One session for all rows."),
+    _columns("--meta", "Columns to keep with each row, which are no features."),
 )
 labels = together(
     click.option(

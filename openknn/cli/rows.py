@@ -11,9 +11,11 @@ import numpy as np
 
 from openknn.cli import features as choosing
 from openknn.cli.labelling import Spelling, label_column, usual_labels, without_title
+from openknn.cli.marks import Marks
 from openknn.cli.sources import Source, sources
 from openknn.cli.tables import Block, Table, read_table
 from openknn.cli.tables.delimited import Delimited
+from openknn.cli.tables.exports import Export, is_export
 from openknn.cli.tables.galleries import Gallery
 from openknn.cli.tables.table import EmptyError
 from openknn.cli.terminal import counted, listed, say
@@ -35,6 +37,7 @@ class Batch:
     labels: Any
     block: Block
     source: Source
+    marks: dict[str, list[Any]]  # the rows' "refs", "metas", "sessions" and "weights", if they have any
 
     @property
     def X(self) -> Any:
@@ -59,20 +62,22 @@ class Lesson(NamedTuple):
     values: np.ndarray
     names: list[str] | None
     labels: np.ndarray
+    marks: dict[str, list[Any]]
 
     @property
     def X(self) -> Any:
         return _for_model(self.values, self.names)
 
-    def take(self, rows: Any) -> "Lesson":
-        return Lesson(self.values[rows], self.names, self.labels[rows])
+    def take(self, rows: list[int]) -> "Lesson":
+        marks = {name: [column[row] for row in rows] for name, column in self.marks.items()}
+        return Lesson(self.values[rows], self.names, self.labels[rows], marks)
 
 
 class Rows:
     """The rows of files, folders or standard input, fitted to a model. Keywords are the user's options.
 
     Rows have labels if `label` is among the keywords, even as None. Or else `of_class` gives its label to
-    all but those that a gallery lists under another.
+    all but those that a gallery lists under another. Such rows have `Marks` too, as do those `is_observed`.
     """
 
     def __init__(
@@ -83,14 +88,21 @@ class Rows:
         features: Sequence[str],
         ignore: Sequence[str],
         id: Sequence[str],
+        session: str | None = None,
+        in_session: str | None = None,
+        meta: Sequence[str] = (),
         of_class: str | None = None,
+        needs_refs: str | None = None,
+        is_observed: bool = False,
         **reading: Any,
     ) -> None:
         self._paths, self._reading, self._id, self._of_class = paths, reading, id, of_class
         self._is_labelled = "label" in reading
+        self._needs_marks = self._is_labelled or bool(of_class) or is_observed
         self._label, self._labels = reading.pop("label", None), reading.pop("labels", None)
         self._encoder = model.options.get("encoder")
         self._vectors = Vectors(model, features, ignore)
+        self._marks = Marks(id, session, in_session, meta, needs_refs)
         self.id_columns: list[str] = []  # of the latest file
         self.spelling = Spelling(model.classes if self._is_labelled or of_class else ())
 
@@ -118,7 +130,8 @@ class Rows:
             if parts and (is_full or batch.values.ndim != parts[0].values.ndim):
                 yield _joined(parts)
                 count = len(batch.values)
-            parts.append(Lesson(batch.values, batch.names, batch.labels))
+            self._marks.check_distinct(batch.block, batch.marks.get("refs", ()))
+            parts.append(Lesson(batch.values, batch.names, batch.labels, batch.marks))
         if not parts:
             raise InputError("there are no rows to read")
         yield _joined(parts)
@@ -140,7 +153,7 @@ class Rows:
                     gallery=gallery,
                     **self._reading,
                 ) as table:
-                    yield source, table
+                    yield source, Export(table) if is_export(table.columns) else table
             except EmptyError:
                 if source.name is None:
                     raise
@@ -151,16 +164,21 @@ class Rows:
     def _may_be_prose(self, source: Source) -> bool:
         needs_labels = self._is_labelled and not self._labels and (self._label or source.label is None)
         is_table = {".csv", ".tsv"} & set(map(str.lower, source.path.suffixes))
-        return self._vectors.is_text and not (self._vectors.chosen or self._id or needs_labels or is_table)
+        return self._vectors.is_text and not (
+            self._vectors.chosen or self._marks.names_columns or needs_labels or is_table
+        )
 
     def _batches(self, source: Source, table: Table, labels: np.ndarray | None) -> Iterator[Batch]:
         label = self._label_column(source, table) if labels is None else None
         ids = choosing.named_by(self._id, table) if self._id else choosing.usual_ids(table)
         self.id_columns = ids
         tags = [*ids, *([label] if label else usual_labels(table))]
-        spare = [*(ids if self._id else []), *filter(None, [label])]
+        spare = [*self._marks.begin(table, source), *filter(None, [label])]
         for whole, values in self._vectors.read(table, label, spare, tags, are_rows=labels is not None):
+            marks = self._marks.of(whole, values) if self._needs_marks else {}
             y = self.spelling.column(whole, label) if label else labels
+            if (exported := marks.pop("labels", None)) and labels is None:
+                y = np.array(exported, object)
             if labels is not None:
                 if len(labels) < len(whole):
                     raise InputError(f"{table.name} has more rows than {self._labels} has labels")
@@ -170,9 +188,12 @@ class Rows:
             step, names = _TEXTS if self._vectors.is_text else _ROWS, self._vectors.names
             for start in range(0, len(whole), step):
                 rows = slice(start, min(start + step, len(whole)))
-                yield Batch(values[rows], names, None if y is None else y[rows], whole[rows], source)
+                own = {name: column[rows] for name, column in marks.items()}
+                yield Batch(values[rows], names, None if y is None else y[rows], whole[rows], source, own)
 
     def _label_column(self, source: Source, table: Table) -> str | None:
+        if isinstance(table, Export):
+            return None
         if self._of_class:
             return "label" if table.is_gallery else None
         if not self._is_labelled or (source.label and not self._label and not usual_labels(table)):
@@ -196,9 +217,13 @@ class Rows:
 
 def _joined(parts: list[Lesson]) -> Lesson:
     """Empties the list, so that the parts are freed before the model needs memory."""
-    values, names, labels = zip(*parts, strict=True)
+    values, names, labels, _ = zip(*parts, strict=True)
+    marks: dict[str, list[Any]] = {name: [] for part in parts for name in part.marks}
+    for name, column in marks.items():
+        for part in parts:
+            column += part.marks.get(name) or [1.0 if name == "weights" else None] * len(part.values)
     parts.clear()
-    return Lesson(np.concatenate(values), names[-1], np.concatenate(labels))
+    return Lesson(np.concatenate(values), names[-1], np.concatenate(labels), marks)
 
 
 def _for_model(values: np.ndarray, names: list[str] | None) -> Any:

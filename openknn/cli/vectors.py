@@ -19,6 +19,7 @@ from openknn.cli.features import (
 )
 from openknn.cli.tables import Block, Table
 from openknn.cli.tables.binary import Arrays
+from openknn.cli.tables.exports import VECTOR, Export
 from openknn.cli.tables.reading import STANDARD_INPUT
 from openknn.cli.terminal import listed, say
 from openknn.errors import InputError
@@ -67,6 +68,8 @@ class Vectors:
             if not (chosen := [name for name in named_by(self.chosen, table) if name not in spare]):
                 raise InputError("--features names no column that is not a label, an id or ignored")
             return chosen, True
+        if isinstance(table, Export) and (not self.names or table.features == [VECTOR]):
+            return [name for name in table.features if name not in spare], True
         if self.names and table.has_header and not _is_positional(table, self.keys):
             chosen = of_model(self.names, table)
             accounted = {*chosen, *spare, *tags}

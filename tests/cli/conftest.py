@@ -7,7 +7,9 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
+from openknn import Recognizer
 from openknn.cli.main import main
+from openknn.service.process import ServerProcess
 
 CENTRES = {"ant": [0, 0, 0], "bee": [9, 0, 0], "cat": [0, 9, 0], "dog": [0, 0, 9], "elk": [9, 9, 9]}
 FEATURES = ["body_mass", "legs", "speed"]
@@ -39,6 +41,22 @@ def run(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture(scope="package")
+def server():
+    with ServerProcess("--memory") as server:
+        yield server
+
+
+@pytest.fixture(params=["file", "folder", "server"])
+def model(request, run):
+    """The MODEL argument, for one that has no examples yet."""
+    if request.param == "server":
+        return f"{request.getfixturevalue('server').address}#{request.node.originalname[-20:].strip('_')}"
+    if request.param == "folder":
+        Recognizer.open("m.knn").close()
+    return "m.knn"
 
 
 @pytest.fixture

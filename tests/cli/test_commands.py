@@ -8,21 +8,7 @@ import pytest
 from openknn import Recognizer
 from openknn.cli import rows
 from openknn.cli.tables import text
-from openknn.service.process import ServerProcess
 from tests.cli.conftest import FEATURES, animals, column
-
-
-@pytest.fixture(scope="module")
-def server():
-    with ServerProcess("--memory") as server:
-        yield server
-
-
-@pytest.fixture(params=["file", "server"])
-def model(request):
-    if request.param == "file":
-        return "m.knn"
-    return f"{request.getfixturevalue('server').address}#{request.node.originalname[-20:]}"
 
 
 def test_the_whole_job(run, model):

@@ -14,6 +14,7 @@ from openknn.cli.terminal import counted, listed, say
 @options.model
 @click.argument("label", metavar="[LABEL]")
 @options.files
+@options.marks
 @options.settings
 @options.features
 def enroll(place: str, label: str, files: tuple[Path, ...], settings: dict[str, Any], **columns: Any) -> None:
@@ -34,14 +35,16 @@ def enroll(place: str, label: str, files: tuple[Path, ...], settings: dict[str, 
         classes = _classes(rows, place, label)
         if has_label:
             classes = _only(rows.spelling.label(label), classes)
-        reports = [model.enroll(name, lesson.X) for name, lesson in classes.items()]
+        before = len(model)
+        reports = [_enroll(model, name, lesson) for name, lesson in classes.items()]
+        count = sum(len(report.ids) for report in reports)
+        models.mention_replaced(model, before + count)
         size = models.size_of(model)
     if has_label:
         rows.spelling.mention_slips()
-    for report in reports:
-        _mention_doubts(report, "" if has_label else f" of {report.label!r}")
+    for report, lesson in zip(reports, classes.values(), strict=True):
+        _mention_doubts(report, lesson.marks.get("refs"), "" if has_label else f" of {report.label!r}")
     enrolled = repr(reports[0].label) if len(reports) == 1 else counted(len(reports), "class", "classes")
-    count = sum(len(report.ids) for report in reports)
     say(f"Enrolled {enrolled} from {counted(count, 'example')}. {place} has {size}.")
 
 
@@ -56,10 +59,10 @@ def _is_source(word: str, files: tuple[Path, ...]) -> bool:
 
 def _classes(rows: Any, place: str, word: str) -> dict[Any, Any]:
     from openknn.cli.labelling import NoLabelsError
-    from openknn.cli.models import is_address
+    from openknn.cli.models import is_live
     from openknn.errors import LimitError
 
-    lessons = rows.lessons(is_address(place))
+    lessons = rows.lessons(is_live(place))
     try:
         lesson = next(lessons)
     except NoLabelsError as error:
@@ -68,10 +71,14 @@ def _classes(rows: Any, place: str, word: str) -> dict[Any, Any]:
         ) from None
     if next(lessons, None):
         raise LimitError("these are too many rows for one enrolment; `openknn learn` takes any number")
-    members: dict[Any, list[int]] = {}
-    for row, label in enumerate(lesson.labels):
-        members.setdefault(label, []).append(row)
-    return {label: lesson.take(rows) for label, rows in members.items()}
+    return {label: lesson.take(rows) for label, rows in _grouped(lesson.labels).items()}
+
+
+def _grouped(keys: Any) -> dict[Any, list[int]]:
+    rows: dict[Any, list[int]] = {}
+    for row, key in enumerate(keys):
+        rows.setdefault(key, []).append(row)
+    return rows
 
 
 def _only(label: Any, classes: dict[Any, Any]) -> dict[Any, Any]:
@@ -87,9 +94,25 @@ def _only(label: Any, classes: dict[Any, Any]) -> dict[Any, Any]:
     return {label: classes[label]}
 
 
-def _mention_doubts(report: Any, of: str) -> None:
+def _enroll(model: Any, label: Any, lesson: Any) -> Any:
+    """`enroll` takes one session, so each goes in turn. Their reports are joined."""
+    from msgspec.structs import replace
+
+    if set(lesson.marks.get("weights", ())) - {1}:
+        raise click.UsageError("an enrolment takes no weights; `openknn learn` keeps them")
+    sessions = _grouped(lesson.marks.get("sessions") or [None] * len(lesson.labels))
+    ids, odd, reports = [], [], []
+    for session, rows in sessions.items():
+        part = lesson.take(rows)
+        reports.append(model.enroll(label, part.X, part.marks.get("refs"), part.marks.get("metas"), session))
+        ids += reports[-1].ids
+        odd += [rows[row] for row in reports[-1].odd]
+    return replace(reports[0], ids=ids, odd=sorted(odd))
+
+
+def _mention_doubts(report: Any, refs: list[str | None] | None, of: str) -> None:
     for other in report.lookalikes[:3]:
         say(f"{other.share:.0%} of the examples{of} would have been taken for {other.label!r}.")
     if report.odd:
-        odd = listed([row + 1 for row in report.odd])
+        odd = listed([(refs and refs[row]) or row + 1 for row in report.odd])
         say(f"Unlike the others{of}, so worth a second look: example {odd}.")

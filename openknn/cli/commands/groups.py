@@ -13,8 +13,8 @@ from openknn.cli import options
 def groups(place: str, output: Path | None, format: str | None) -> None:
     """List the novel things that keep turning up.
 
-    They come from `openknn observe`, whose "observation" column the exemplars refer to. A group that is the
-    fringe of a class may be no new thing.
+    They come from `openknn observe`, whose "observation" column the exemplars refer to, and whose --id gives
+    their refs. A group that is the fringe of a class may be no new thing.
     """
     from openknn.cli import models
     from openknn.cli.answers import label_series
@@ -29,5 +29,8 @@ def groups(place: str, output: Path | None, format: str | None) -> None:
                 "size": [group.size for group in found],
                 "fringe_of": label_series([group.fringe_of for group in found]),
                 "exemplars": [group.exemplars for group in found],
+                "exemplar_refs": [
+                    group.exemplar_refs if any(group.exemplar_refs) else None for group in found
+                ],
             }
         )

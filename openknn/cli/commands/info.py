@@ -19,10 +19,7 @@ def info(place: str, as_json: bool) -> None:
 
     with models.consulting(place) as model:
         rates, columns = model.rates, model.columns
-        given = {
-            name: value if isinstance(value, str | int | float) else type(value).__name__
-            for name, value in model.options.items()
-        }
+        given = models.options_of(model)
         sizes = {"points": len(model), "classes": len(model.classes), "groups": len(model.groups())}
         facts = (
             sizes | {"width": model.width, "columns": columns, "options": given} | msgspec.to_builtins(rates)

@@ -13,23 +13,28 @@ from openknn.cli.terminal import counted, progress, say
 @options.model
 @options.files
 @options.labels
+@options.marks
 @options.settings
 @options.features
 def learn(place: str, files: tuple[Path, ...], settings: dict[str, Any], **columns: Any) -> None:
-    """Teach MODEL labelled rows. It is made if it is missing."""
+    """Teach MODEL labelled rows. It is made if it is missing.
+
+    A row whose ref MODEL has already takes that example's place.
+    """
     from openknn.cli import models
     from openknn.cli.rows import Rows
 
     with models.changing(place, settings) as model, progress("Learning") as bar:
-        rows, count = Rows(files, model, **columns), 0
+        rows, count, before = Rows(files, model, **columns), 0, len(model)
         try:
-            for lesson in rows.lessons(models.is_address(place)):
-                model.learn_many(lesson.X, lesson.labels)
+            for lesson in rows.lessons(models.is_live(place)):
+                model.learn_many(lesson.X, lesson.labels, **lesson.marks)
                 count += len(lesson.labels)
                 bar.update(len(lesson.labels))
         except BaseException:
-            if count and models.is_address(place):
-                say(f"The server keeps the first {counted(count, 'row')}.")
+            if count and models.is_live(place):
+                say(f"{place} keeps the first {counted(count, 'row')}.")
             raise
         size = models.size_of(model)
+        models.mention_replaced(model, before + count)
     say(f"Learned {counted(count, 'row')}. {place} has {size}.")

@@ -1,5 +1,6 @@
 """`openknn observe`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from openknn.cli.terminal import counted, say
 @options.model
 @options.files
 @options.writing
+@options.nearest
+@options.marks
 @options.settings
 @options.features
 def observe(
@@ -20,6 +23,7 @@ def observe(
     files: tuple[Path, ...],
     output: Path | None,
     format: str | None,
+    nearest: bool,
     settings: dict[str, Any],
     **columns: Any,
 ) -> None:
@@ -35,10 +39,33 @@ def observe(
     options.spare_inputs(output, place, *files)
     with write_table(output, format) as out, models.changing(place, settings or None) as model:
         try:
-            tally = answer(Rows(files, model, **columns), model.observe_many, out, observing=True)
+            rows = Rows(files, model, is_observed=True, **columns)
+            tally = answer(rows, partial(_observe, model, set()), out, nearest, observing=True)
         except BrokenPipeError:
             raise click.ClickException(
                 "the output was closed before the last row; send it to a file with -o"
             ) from None
         count = len(model.groups())
     say(f"{tally}. {place} has {counted(count, 'group')} of novel rows.")
+
+
+def _observe(model: Any, told: set[str], X: Any, weights: Any = None, **marks: Any) -> Any:
+    """`observe_many`, with a word on ids that do not tell rows apart, as those rows are not all held."""
+    verdicts, notices = model.observe_many(X, **marks), set()
+    if refs := [ref for ref in marks.get("refs", ()) if ref is not None]:
+        if len(set(refs)) < len(refs):
+            notices.add(
+                "Rows that share a ref take one another's place; give such columns to --meta, not --id."
+            )
+        oldest = int(verdicts.id.min())
+        found = (
+            []
+            if model.options.get("auto_enroll")
+            else model.examples(after=oldest - 1 if oldest else None, limit=1)
+        )
+        if found and found[0].id == oldest:
+            notices.add("Rows that have the ref of an example are judged but not held.")
+    for notice in sorted(notices - told):
+        say(notice)
+    told |= notices
+    return verdicts

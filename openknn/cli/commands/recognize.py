@@ -13,9 +13,15 @@ from openknn.cli.terminal import say
 @options.model
 @options.files
 @options.writing
+@options.nearest
 @options.features
 def recognize(
-    place: str, files: tuple[Path, ...], output: Path | None, format: str | None, **columns: Any
+    place: str,
+    files: tuple[Path, ...],
+    output: Path | None,
+    format: str | None,
+    nearest: bool,
+    **columns: Any,
 ) -> None:
     """Say whether each row is known, novel or ood.
 
@@ -28,5 +34,5 @@ def recognize(
 
     options.spare_inputs(output, place, *files)
     with models.consulting(place) as model, write_table(output, format) as out:
-        tally = answer(Rows(files, model, **columns), model.recognize_many, out)
+        tally = answer(Rows(files, model, **columns), model.recognize_many, out, nearest)
     say(f"{tally}.")

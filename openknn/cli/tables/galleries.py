@@ -74,7 +74,7 @@ class Gallery:
                 yield from self._examples(item, label, column)
         elif isinstance(node, dict):
             if all(map(is_vector, node.values())) and not any(map(self._names_examples, node)):
-                yield from ({"id": id, column: vector} for id, vector in node.items())
+                yield from ({"ref": f"{label}/{key}", column: vector} for key, vector in node.items())
             else:
                 yield from self.rows(node, is_alone=False, is_under_label=True)
 

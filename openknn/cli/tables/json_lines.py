@@ -31,7 +31,7 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _FIRST_ROWS = 20
 _REMARK = re.compile(r"(?m)^[ \t]*+(//|```).*")
 _GAP = re.compile(r"\s*")
-_DECODER = json.JSONDecoder(object_pairs_hook=as_object)
+_DECODER, _EXACT = json.JSONDecoder(object_pairs_hook=as_object), json.JSONDecoder()
 
 
 def opens(text: str) -> bool:
@@ -103,9 +103,10 @@ def _decoded(text: str, name: str, line: int | None = None) -> list[Any]:
     if _depth(re.sub(r'"(?:[^"\\]|\\.?)*+"?', "", text).encode()) > MAX_NESTING:
         raise LimitError(f"{name} nests more than {MAX_NESTING} deep, from line {line or 1} on; flatten it")
     nodes, at, text = [], 0, text.rstrip()
+    decoder = _EXACT if '"label_type"' in text else _DECODER  # an export's meta stays as it is
     try:
         while at < len(text):
-            node, at = _DECODER.raw_decode(text, _GAP.match(text, at).end())  # type: ignore[union-attr]
+            node, at = decoder.raw_decode(text, _GAP.match(text, at).end())  # type: ignore[union-attr]
             nodes.append(node)
     except json.JSONDecodeError as error:
         raise InputError(

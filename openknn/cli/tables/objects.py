@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from openknn.cli.tables import exports
 from openknn.cli.tables.galleries import Gallery, Row, is_vector
 from openknn.cli.tables.table import EmptyError, Table
 from openknn.cli.tables.text import MAX_LINE
@@ -80,6 +81,8 @@ def as_object(pairs: Sequence[tuple[str, Any]]) -> Row | list[Any]:
 def rows_of(node: Any, gallery: Gallery | None, place: str, is_alone: bool = False) -> list[Row]:
     if not isinstance(node, dict):
         return [] if node is None else [{"text" if isinstance(node, str) else _NO_KEY: node}]
+    if gallery and exports.is_export(node):
+        return [exports.as_cells(node)]
     try:
         return list(gallery.rows(node, is_alone)) if gallery else [node]
     except InputError as error:

@@ -23,14 +23,18 @@ class Writer:
     """Takes blocks of rows that have the same columns, and passes each on at once."""
 
     def __init__(self, file: IO[bytes], format: str, header: bool) -> None:
-        self._file, self._format, self._header = file, format, header
+        self._file, self.format, self._header = file, format, header
         self._columns: list[str] = []
         self._widths: dict[int, int] = {}
+        self._frames: list[pl.DataFrame] = []  # Parquet is written in one go
 
     def write(self, rows: pl.DataFrame | Mapping[str, Any]) -> None:
         """Write a frame, or a dict of columns. If the first has no rows, it still gives the header."""
         frame = rows if isinstance(rows, pl.DataFrame) else pl.DataFrame(dict(rows), strict=False)
-        if self._format == "jsonl":
+        if self.format == "parquet":
+            self._frames.append(frame)
+            return
+        if self.format == "jsonl":
             text = frame.write_ndjson()
         else:
             has_header = self._header and not self._columns
@@ -40,7 +44,18 @@ class Writer:
                     f"the key {listed(late)} comes after the header was written; use --format jsonl"
                 )
             cells = [_flat(frame.get_column(column)) for column in self._columns]
-            text = (self._aligned if self._format == "table" else self._delimited)(cells, has_header)
+            text = (self._aligned if self.format == "table" else self._delimited)(cells, has_header)
+        self._put(text)
+
+    def write_objects(self, rows: list[dict[str, Any]]) -> None:
+        """JSON Lines whose values differ in type from row to row, as no frame's can."""
+        self._put(msgspec.json.Encoder().encode_lines(rows).decode())
+
+    def finish(self) -> None:
+        if self._frames:
+            pl.concat(self._frames, rechunk=False).write_parquet(self._file)
+
+    def _put(self, text: str) -> None:
         if self._file.isatty():
             text = "\n".join("\t".join(map(inert, line.split("\t"))) for line in text.split("\n"))
         self._file.write(text.encode())
@@ -49,7 +64,7 @@ class Writer:
     def _delimited(self, cells: list[pl.Series], has_header: bool) -> str:
         frames = [pl.DataFrame([[name] for name in self._columns])] if has_header else []
         frames.append(pl.DataFrame(cells))
-        separator = "\t" if self._format == "tsv" else ","
+        separator = "\t" if self.format == "tsv" else ","
         return "".join(
             pl.DataFrame(list(map(_defused, frame))).write_csv(include_header=False, separator=separator)
             for frame in frames
@@ -65,7 +80,7 @@ class Writer:
 def write_table(path: FilePath | None, format: str | None = None, *, header: bool = True) -> Iterator[Writer]:
     """A writer to standard output, or to a file that appears only once it is whole.
 
-    `format` is "table", "csv", "tsv" or "jsonl". By default it follows the file's suffix.
+    `format` is "table", "csv", "tsv", "jsonl" or, for a file, "parquet". By default it follows the suffix.
     """
     if path is None or str(path) == "-":
         yield Writer(sys.stdout.buffer, format or ("table" if sys.stdout.isatty() else "csv"), header)
@@ -75,7 +90,8 @@ def write_table(path: FilePath | None, format: str | None = None, *, header: boo
         raise InputError(f"cannot write {path.suffix} files; end the name in .csv, .tsv or .jsonl")
     is_device = path.exists() and not path.is_file()  # a pipe or /dev/null must not be replaced
     with path.open("wb") if is_device else replacing(path) as file:
-        yield Writer(file, format or _BY_SUFFIX.get(path.suffix.lower(), "csv"), header)
+        yield (writer := Writer(file, format or _BY_SUFFIX.get(path.suffix.lower(), "csv"), header))
+        writer.finish()
 
 
 def _flat(cells: pl.Series) -> pl.Series:
