@@ -1,6 +1,7 @@
 """What may serve as a label, and the small integer codes that stand for labels in kernels."""
 
 import bisect
+import contextlib
 import itertools
 import reprlib
 from collections import Counter
@@ -43,7 +44,13 @@ def as_labels(values: Any, count: int) -> list[Label]:
     """One checked label for each of `count` rows."""
     if values is None:
         raise InputError("labels must be a sequence with one for each row, not None")
-    return for_each_row(as_label, as_column(values, "labels", count))
+    labels = as_column(values, "labels", count)
+    if set(map(type, labels)) in ({int}, {str}):  # then equal values are one label, which is checked once
+        with contextlib.suppress(InputError):
+            for label in set(labels):
+                as_label(label)
+            return labels
+    return for_each_row(as_label, labels)
 
 
 class Labels(Sequence[Any]):
@@ -104,10 +111,10 @@ class Codebook:
             raise NotFoundError(f"there is no class {label!r}; `classes` lists those that exist")
         return code
 
-    def check(self, labels: Iterable[Label]) -> None:
+    def check(self, labels: Sequence[Label]) -> None:
         """Refuse bools beside ints, which Python takes for equal (`True == 1`)."""
         kinds = set(+self._kinds)
-        for label in labels:
+        for label in dict(zip(map(type, labels), labels, strict=True)).values():  # one of each type
             kinds.add(type(label))
             if bool in kinds and int in kinds:
                 raise InputError(f"label {label!r} would mix bools with ints, and True == 1; use one kind")

@@ -93,6 +93,7 @@ def relabel(model: Model, keys: Any, label: Any) -> None:
     if len(reserved := np.intersect1d(observed, model.upkeep.sample.ids)):
         raise NotFoundError(f"point {reserved[0]} has been merged or dropped, and can only be removed")
     if len(stored := ids[slots >= 0]):
+        model.check_labels([label])
         code = model.encode([label] * len(stored), stored.tolist())[0]
         vacated = model.recode(slots[slots >= 0], code)
         model.changed(len(stored), vacated)

@@ -44,7 +44,8 @@ def check_derived(model: Model) -> None:
     _require((gallery.index.slots_of(ids) == np.arange(len(ids))).all(), "its index cannot find an id")
     sessions = [model.records.by_id.get(id, BLANK).session_code for id in ids.tolist()]
     _require(gallery.column("sessions").tolist() == sessions, "its sessions and its records disagree")
-    _require(gallery.n_denials == np.count_nonzero(codes < 0), "it has miscounted its denials")
+    counts = np.count_nonzero(codes >= 0), np.count_nonzero(codes < 0)
+    _require((gallery.n_examples, gallery.n_denials) == counts, "it has miscounted its points")
     rows, is_example = len(gallery.sizes), codes >= 0
     sizes, masses = (np.bincount(codes[is_example], each, rows) for each in (None, weights[is_example]))
     _require((gallery.sizes == sizes).all(), "it has miscounted a class")

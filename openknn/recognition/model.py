@@ -25,8 +25,6 @@ from openknn.recognition.verdict import NO_RECORDS, NONE, Verdict, Verdicts
 from openknn.records import NO_SESSION, Record, as_record, as_records, columns_of
 from openknn.transactions import NO_UNDO, UndoLog
 
-_NO_CODES = np.empty(0, np.int32)
-
 
 class Model:
     """All edits go through here. Each is logged in `undo`, and told to the parts that derive from the points.
@@ -54,7 +52,7 @@ class Model:
     @property
     def size(self) -> int:
         """The number of labelled points, which leaves out denials."""
-        return len(self.gallery) - self.gallery.n_denials if self.scorer else 0
+        return self.gallery.n_examples if self.scorer else 0
 
     @property
     def has_room_for_a_class(self) -> bool:
@@ -66,7 +64,8 @@ class Model:
         """A checked vector, of the type in which the model keeps them."""
         if (gallery := self.gallery) is None:
             return self.intake.vector(x, None)
-        return self.intake.vector(x, gallery.width, learning).astype(gallery.dtype, copy=False)
+        vector = self.intake.vector(x, gallery.width, learning)
+        return vector if vector.dtype is gallery.dtype else vector.astype(gallery.dtype)
 
     def admit_many(self, X: Any, learning: bool = False) -> np.ndarray:
         vectors = self.intake.matrix(X, self.width, learning)
@@ -82,7 +81,10 @@ class Model:
         return vectors, as_records(len(vectors), refs, metas, sessions, texts)
 
     def record_of(self, x: Any, ref: Any, meta: Any, session: Any) -> Record | None:
-        return as_record(ref, meta, session, x if self.options.keep_texts and isinstance(x, str) else None)
+        text = x if self.options.keep_texts and isinstance(x, str) else None
+        if ref is None and meta is None and session is None and text is None:
+            return None
+        return as_record(ref, meta, session, text)
 
     def scorer_for(self, vectors: np.ndarray) -> Scorer:
         """The scorer or, while there is none, a blank one that suits these vectors."""
@@ -130,8 +132,7 @@ class Model:
         return first
 
     def encode(self, labels: Sequence[Label], ids: Sequence[int], group: int | None = None) -> list[int]:
-        """The code of each label, which the point with that id is about to get."""
-        self.check_labels(labels)
+        """The code of each checked label, which the point with that id is about to get."""
         if self.events.has_subscribers:
             founders: dict[Label, list[int]] = {}
             for label, id in zip(labels, ids, strict=True):
@@ -150,10 +151,11 @@ class Model:
         point, code = self.gallery.transform.project_one(vector), self.codebook.code_of(label)
         if code is None:
             self.check_labels([label := as_label(label)])
-        vacated = _NO_CODES if id == NONE else self._renew(np.array([id]))
         if id == NONE:
-            id = self.new_ids()
-        if record is not None or id in self.records.by_id:
+            id, vacated = self.new_ids(), None
+        else:
+            vacated = self._renew(np.array([id]))
+        if record is not None or vacated is not None:
             self.records.assign({id: record})
         if code is None:
             (code,) = self.encode([label], [id])
@@ -178,8 +180,9 @@ class Model:
                 examples.ids[row] = self.add(examples.vectors[row], labels[row], weight, record or None, id)
                 examples.codes[row] = self.codebook.codes[labels[row]]
             return
-        vacated, count = _NO_CODES if is_new.all() else self._renew(examples.ids[~is_new]), int(is_new.sum())
-        examples.ids[is_new] = self.new_ids(count) + np.arange(count)
+        vacated = None if is_new.all() else self._renew(examples.ids[~is_new])
+        count = np.count_nonzero(is_new)
+        examples.ids[is_new] = self.new_ids(int(count)) + np.arange(count)
         ids = examples.ids.tolist()
         if records is not None:
             self.records.assign(dict(zip(ids, records, strict=True)))
@@ -256,7 +259,7 @@ class Model:
             event = msgspec.structs.replace(event, **columns_of(records, ids))
         self.events.post(event)
 
-    def changed(self, count: int, vacated: np.ndarray = _NO_CODES, erased: Sequence[int] = ()) -> None:
+    def changed(self, count: int, vacated: np.ndarray | None = None, erased: Sequence[int] = ()) -> None:
         """Do what is due now that `count` points have come, gone or changed class.
 
         `vacated` are the codes of those that went, and a class goes with its last example. What was measured
@@ -265,7 +268,7 @@ class Model:
         upkeep, most = self.upkeep, self.options.max_points
         self.undo.append((setattr, upkeep, "changes", upkeep.changes))
         upkeep.changes += count
-        if len(vacated):
+        if vacated is not None:
             emptied = [code for code in set(vacated.tolist()) if code >= 0 and not self.gallery.sizes[code]]
             if emptied:
                 self.drop_classes(emptied)
@@ -280,7 +283,9 @@ class Model:
                 self.refit(Upkeep.calibrate)
                 return
             self.thin()
-        if self.upkeep.is_due(count, len(self.gallery), len(self.codebook.codes)):
+        if self.upkeep.is_due(
+            count, self.gallery.n_examples + self.gallery.n_denials, len(self.codebook.codes)
+        ):
             self._catch_up(count)
 
     def thin(self) -> None:

@@ -43,9 +43,9 @@ class Buffer:
             self._memory = memory
         self._view(rows)
 
-    def mend(self) -> None:
-        """Make `array` and `address` sound again, wherever a `resize` was broken off."""
-        self._view(min(self._rows, len(self._memory) // self.row_bytes))
+    def mend(self, most: float = math.inf) -> None:
+        """Make `array` and `address` sound again, with at most so many rows, after a broken-off `resize`."""
+        self._view(int(min(self._rows, len(self._memory) // self.row_bytes, most)))
 
     def _remap(self, size: int) -> bool:
         if not isinstance(self._memory, mmap.mmap):

@@ -103,9 +103,13 @@ class Store(Transactional):
         """Store every row and return their ids. If one row is refused, none is stored."""
         return self._add_rows(as_matrix(X, self.width))
 
+    @changing
     def remove(self, id: int) -> None:
         """Remove a point and wipe its values. An unknown id raises `NotFoundError`."""
-        self.remove_many((id,))
+        if self._next_id < _SETTLING or not is_id(id):
+            self.remove_many([id])
+        else:
+            self._index.remove(id)  # one point leaves the table in one step, so there is nothing to undo
 
     @changing
     def remove_many(self, ids: Any) -> None:
@@ -214,6 +218,10 @@ class Store(Transactional):
 
     def _restored_index(self, state: archive.State) -> Any:
         return Index.from_state(state)
+
+    def _mend(self) -> None:
+        if self._index is not None:
+            self._index.mend()
 
     def _add_rows(self, X: np.ndarray) -> np.ndarray:
         rows, ids = self._space.rows(X), np.arange(self._next_id, self._next_id + len(X))

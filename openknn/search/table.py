@@ -93,9 +93,11 @@ class Table:
         """Keep at most the first `size` points, wherever a change was broken off."""
         for buffer in self._buffers():
             buffer.mend()
+        capacity = min(map(len, self._buffers()))  # some may have been resized, and others not yet
         self.size = self._fields.size = min(size, self._fields.size)
         for buffer in self._buffers():
             buffer.array[self.size :] = 0
+            buffer.mend(capacity)
         self._follow_buffers()
 
     def _buffers(self) -> list[Buffer]:
@@ -104,7 +106,7 @@ class Table:
     def _follow_buffers(self) -> None:
         """Tell the kernels where the arrays lie now, and hash the ids for the new capacity."""
         fields, buffers = self._fields, self._buffers()
-        self.capacity = fields.capacity = min(map(len, buffers))
+        self.capacity = fields.capacity = len(self.ids)
         self._moved = np.array([(buffer.address, buffer.row_bytes) for buffer in buffers[2:]], np.int64)
         fields.moved, fields.n_moved = self._moved.ctypes.data, len(self._moved)
         fields.points, fields.ids = self.points.address, self.ids.address

@@ -1,6 +1,6 @@
 """Random calls of every verb, checked after each against a plain account of who holds what.
 
-Each call is first broken off on a copy, which must then hold what it held before or what the whole call gives.
+Each call is first broken off on a copy, which must then hold what it held before, or the whole result.
 The same calls also go to a data folder, which is now and then recovered as a crash would leave it.
 """
 
@@ -59,7 +59,7 @@ def summary(model):
 
 
 class Account:
-    """What a model must hold. Each verb draws a call, and returns its name, arguments and what it does here."""
+    """What a model must hold. Each verb draws a call, and returns its name, arguments and effect here."""
 
     def __init__(self, seed):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
@@ -224,7 +224,8 @@ class Account:
             elif found.origin == "self-labelled" and point.origin == "observed":
                 assert "auto_enroll" in options
             elif found.origin == "reserve":
-                assert found._replace(origin=point.origin) == point or point.origin == "merged"
+                assert found.label == point.label
+                assert found.vector == point.vector or point.origin == "merged"
             elif not (thins and found.ref is not None and found != point):
                 assert found == point
         assert thins or held.keys() <= self.points.keys()

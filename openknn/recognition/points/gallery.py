@@ -64,7 +64,8 @@ class Gallery:
             np.zeros(0, np.int64),
         )
         self._arrays: Arrays | None = None
-        self.n_denials, self._is_miscounted = 0, False
+        self.n_examples = self.n_denials = 0
+        self._is_miscounted = False
         self.add_many(examples, transform.project(examples.vectors), layout)
 
     def __len__(self) -> int:
@@ -122,7 +123,7 @@ class Gallery:
         if code >= len(self.sizes):
             self._make_room(code)
         index, arrays = self.index, self._arrays
-        if arrays and len(index) == len(arrays.ids):
+        if arrays and self.n_examples + self.n_denials == len(arrays.ids):
             arrays = self._arrays = None  # the index is about to move its arrays
         slot = index.add(point, id)
         index.columns["vectors"][slot] = vector
@@ -130,6 +131,8 @@ class Gallery:
             index.columns["sessions"][slot] = session
         if code < 0:
             self.n_denials += 1
+        else:
+            self.n_examples += 1
         _assign_directly()(arrays or self.arrays, slot, code, weight)
 
     def add_many(self, examples: Examples, points: np.ndarray, layout: archive.State | None = None) -> None:
@@ -195,7 +198,7 @@ class Gallery:
                 column[start : len(self)] = getattr(examples, name)
         by_slot = {name: self.column(name)[start:] for name in ("codes", "weights")}
         _count_slots(self.arrays._replace(points=points, **by_slot), np.arange(len(points)), 1)
-        self.n_denials += int(np.count_nonzero(examples.codes < 0))
+        self._count_kinds(examples.codes, 1)
 
     def _keep(self, slots: Any, *names: str) -> None:
         """Call this before writing to these columns."""
@@ -220,7 +223,7 @@ class Gallery:
             self.column(name)[slots] = values
 
     def _count_all(self) -> None:
-        self.sums[:], self.masses[:], self.sizes[:], self.n_denials = 0, 0, 0, 0
+        self.sums[:] = self.masses[:] = self.sizes[:] = self.n_examples = self.n_denials = 0
         self._tally(np.arange(len(self)), 1)
 
     def _new_index(self, recall: float, columns: dict[str, Any]) -> Any:
@@ -231,7 +234,12 @@ class Gallery:
 
     def _tally(self, slots: np.ndarray, sign: int) -> None:
         _count_slots(*self.excerpt(slots), sign)
-        self.n_denials += sign * int(np.count_nonzero(self.column("codes")[slots] < 0))
+        self._count_kinds(self.column("codes")[slots], sign)
+
+    def _count_kinds(self, codes: np.ndarray, sign: int) -> None:
+        n_denials = int(np.count_nonzero(codes < 0))
+        self.n_denials += sign * n_denials
+        self.n_examples += sign * (len(codes) - n_denials)
 
     def _make_room_for(self, codes: np.ndarray) -> None:
         self._make_room(int(class_of(codes).max(initial=0)))
