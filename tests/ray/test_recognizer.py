@@ -62,6 +62,15 @@ def test_every_verb_gives_what_one_process_gives(rng, new_store, monkeypatch, op
         lambda model: model.remove(model.deny(Q[1], 0)),
         lambda model: model.relabel(model.learn(Q[2], 0, weight=2), 50),
         lambda model: model.rename(50, 0),
+        lambda model: model.enroll(60, Q[3:6], ["a", "b", "c"], [1, 2, 3], "monday"),
+        lambda model: (
+            model.learn(Q[6], 0, ref="b"),
+            model.recognize(Q[6]).neighbors.refs,
+            model.examples(0),
+        ),
+        lambda model: (model.forget(session="monday"), model.set_options(false_reject=0.1), model.check()),
+        lambda model: model.reembed(lambda example: example.vector * 2),
+        lambda model: model.reembed(lambda example: example.vector / 2),
         lambda model: (model.suspects(), model.tune()),
         lambda model: model.prune(rule="wilson"),
         lambda model: model.prune(0.6),
@@ -126,7 +135,7 @@ def test_a_missing_shard_is_an_error_that_changes_nothing(rng, new_store):
 def test_a_change_that_has_begun_waits_for_a_lost_shard(rng, new_store, monkeypatch, caplog):
     store = new_store()
     (local, sharded), (X, y) = twins(rng, store), draw(rng, 400, range(8))
-    process = process_of(store, 1)
+    process, ids = process_of(store, 1), local.learn_many(X, y)
 
     def lose_it_between_storing_and_calibrating(*arguments, after=Upkeep.catch_up):
         store.shards.timeout = 0.4
@@ -135,10 +144,31 @@ def test_a_change_that_has_begun_waits_for_a_lost_shard(rng, new_store, monkeypa
         return after(*arguments)
 
     monkeypatch.setattr(Upkeep, "catch_up", lose_it_between_storing_and_calibrating)
-    assert np.array_equal(sharded.learn_many(X, y), local.learn_many(X, y))
+    assert np.array_equal(sharded.learn_many(X, y), ids)
     store.shards.timeout = 30
     assert "is waiting" in caplog.text
     assert_same(sharded, local)
+
+
+def test_a_change_that_fails_is_taken_off_the_shards(rng, new_store, monkeypatch):
+    store = new_store()
+    (local, sharded), (X, y) = twins(rng, store), draw(rng, 400, range(8))
+
+    before = sum(store.shards.sizes())
+
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(Upkeep, "catch_up", fail)
+    for call in (
+        lambda: sharded.learn_many(X, y),
+        lambda: sharded.remove(range(100)),
+        lambda: sharded.relabel(range(100), 0),
+    ):
+        with pytest.raises(MemoryError):
+            call()
+        sharded.check()
+        assert (sharded.examples(), sum(store.shards.sizes())) == (local.examples(), before)
 
 
 def test_a_store_that_would_be_misread_is_refused(new_store):
