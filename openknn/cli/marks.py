@@ -1,6 +1,5 @@
 """The ref, session and meta of each row, as the user's options and the row's source give them."""
 
-import hashlib
 import math
 import re
 import reprlib
@@ -19,6 +18,7 @@ from openknn.cli.tables import Block, Table
 from openknn.cli.tables.exports import Export
 from openknn.errors import InputError
 from openknn.inputs.columns import column_key
+from openknn.inputs.digests import digest
 
 _FRACTION = re.compile(r"-?(0|[1-9]\d*)\.\d+([eE][-+]?\d+)?")
 
@@ -96,19 +96,14 @@ class Marks:
         name = self._source.name
         if name and refs == [None] and self._is_first and values.ndim == 2:  # the file is this one vector
             return [name]
-        prefix = f"{name or self._needs_refs or ''}#"
+        prefix = f"{name or self._needs_refs}#" if name or self._needs_refs else ""
         return [
-            ref or self._numbered(prefix + _digest(value)) for ref, value in zip(refs, values, strict=True)
+            ref or self._numbered(prefix + digest(value)) for ref, value in zip(refs, values, strict=True)
         ]
 
     def _numbered(self, ref: str) -> str:
         self._copies[ref] += 1
         return ref if self._copies[ref] == 1 else f"{ref}-{self._copies[ref]}"
-
-
-def _digest(value: Any) -> str:
-    data = value.encode() if isinstance(value, str) else value.astype("<f4").tobytes()
-    return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
 def texts_of(cells: pl.Series) -> list[str]:

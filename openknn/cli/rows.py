@@ -136,6 +136,13 @@ class Rows:
             raise InputError("there are no rows to read")
         yield _joined(parts)
 
+    def whole(self) -> Lesson:
+        """All the rows at once."""
+        parts = list(self.lessons(is_remote=False))
+        if len({part.values.ndim for part in parts}) > 1:
+            raise InputError("the rows are partly texts and partly vectors; give one kind at a time")
+        return _joined(parts)
+
     def vectors(self, values: np.ndarray) -> np.ndarray:
         """A batch's values, with texts encoded."""
         return np.asarray(text.encode(self._encoder, values.tolist())) if values.ndim == 1 else values

@@ -10,7 +10,7 @@ from openknn import archive
 from openknn.errors import InputError
 from openknn.inputs.intake import Intake
 from openknn.labels import Label, as_label, as_labels
-from openknn.recognition import editing, forgetting, integrity, listing, reconfiguring, saving
+from openknn.recognition import editing, forgetting, integrity, listing, reconfiguring, saving, sync
 from openknn.recognition.calibration import review, tuning
 from openknn.recognition.calibration.fitting import Rates
 from openknn.recognition.calibration.review import Enrolment, Suspect
@@ -24,6 +24,7 @@ from openknn.recognition.options import Options, as_store
 from openknn.recognition.points.weights import as_weight, as_weights
 from openknn.recognition.pruning.pruner import Pruning, prune
 from openknn.recognition.results import Example, Forgotten, new_inputs
+from openknn.recognition.sync import Synced
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
 from openknn.records import Session, as_column, as_session
 from openknn.transactions import Transactional, UndoLog, changing, reading
@@ -174,6 +175,24 @@ class Recognizer(Transactional):
         Returns an id, by which `remove` takes the denial back.
         """
         return editing.deny(self._model, x, label, self._model.record_of(x, ref, meta, session))
+
+    @changing
+    def sync(
+        self,
+        X: Any,
+        y: Any,
+        refs: Any,
+        metas: Any = None,
+        sessions: Any = None,
+        source: str = "default",
+        dry_run: bool = False,
+    ) -> Synced:
+        """Add, change and remove examples by their refs, until those from `source` match these rows.
+
+        Other examples stay, and so does a label that was corrected since. Only new texts are encoded.
+        Each example's meta, which must be a dict or None, gets a note under "sync". `dry_run` only reports.
+        """
+        return sync.sync(self._model, X, y, refs, metas, sessions, source, dry_run)
 
     # Asking
 

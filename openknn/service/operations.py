@@ -198,6 +198,18 @@ METHODS = [
     Operation("enroll", WRITE, None, label=LABEL, X=MATRIX, refs=REFS, metas=METAS, session=SESSION),
     Operation("deny", WRITE, None, x=VECTOR, label=LABEL, **_ATTACHED),
     Operation(
+        "sync",
+        DELETE,
+        None,
+        X=MATRIX,
+        y=LABELS,
+        refs=REFS._replace(required=True),
+        metas=METAS,
+        sessions=SESSIONS,
+        source=TEXT.optional,
+        dry_run=FLAG.optional,
+    ),
+    Operation(
         "examples",
         DISCLOSE,
         EXAMPLES,
