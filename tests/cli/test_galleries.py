@@ -141,6 +141,7 @@ def test_keys_keep_their_order(read, width):
         ('{"text": ["hi", "ciao"], "label": ["hello"]}', "differ in length"),
         ('{"embedding": [1, 2]}', "no labels"),
         ("a:\n- hi\n- note: this\n", "{'note': 'this'} is unlike the other examples of 'a'"),
+        ("- hi\n- note: this\n", "is among texts"),
         ("a:\n- hi\na:\n- ho\n", "'a' is there twice"),
         ("a:\n  - hi\n\t- ho\n", "line 3 is not valid YAML"),
         ("a:\n- !!python/object/apply:numpy.array [1]\n", "line 2: it holds a Python object"),

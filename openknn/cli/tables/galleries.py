@@ -19,6 +19,7 @@ _EXAMPLE_KEY = re.compile(
 )
 # Rasa marks an entity as [words](kind), [words]{"entity": ...} or [words][{"entity": ...}, ...].
 _ENTITY = re.compile(r"\[([^][]+)\](?:\([^()]+\)|\{[^{}]+\}|\[\{[^][]+\}\])")
+_PLAIN = {str, int, float, bool}
 _RASA_KEYS = {"version", "nlu", "stories", "rules", "responses"}
 
 
@@ -37,7 +38,9 @@ class Gallery:
 
     def rows(self, node: Row, is_alone: bool, is_under_label: bool = False) -> Iterator[Row]:
         """The object's rows, which is the object itself if it is one. `is_alone`: it is the whole file."""
-        if is_alone and _is_rasa(node):
+        if _PLAIN.issuperset(map(type, node.values())):  # as most rows are, and quick to tell
+            yield node
+        elif is_alone and _is_rasa(node):
             yield from _rasa_rows(node.get("nlu") or [])
         elif is_alone and self._holds_columns(node):
             columns = {self._label_name(key): cells for key, cells in node.items()}

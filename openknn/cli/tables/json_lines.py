@@ -26,7 +26,7 @@ from openknn.cli.tables.objects import (
 from openknn.cli.tables.table import Table
 from openknn.errors import InputError, LimitError
 
-_OPENING = re.compile(r"""(?:\s*+(?://|```).*)*+\s*+(\{\s*+(["'}]|//)|\[\s*+([-\d\[\]{"]|//))""")
+_OPENING = re.compile(r"""(?:\s*+(?://|```).*)*+\s*+(\{\s*+(["'}]|//)|\[\s*+([-\d\[\]{]|//|".*[]",]\s*\n))""")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _FIRST_ROWS = 20
 _REMARK = re.compile(r"(?m)^[ \t]*+(//|```).*")

@@ -31,13 +31,14 @@ class Objects(Table):
             raise EmptyError(f"{name} is empty")
         columns = first[0].columns
         super().__init__(name, [""] if columns == [_NO_KEY] else columns)
-        self._keys, self._parts = columns, chain([first], parts)
+        self._names = dict(zip(columns, self.columns, strict=True))
+        self._parts = chain([first], parts)
 
     def _frames(self, columns: list[str]) -> Iterator[Part]:
         for frame, lines in self._parts:
             present = set(frame.columns)
-            absent = [pl.Series(key, [None] * len(lines)) for key in self._keys if key not in present]
-            yield frame.hstack(absent).rename(dict(zip(self._keys, self.columns, strict=True))), lines
+            absent = [pl.Series(key, [None] * len(lines)) for key in self._names if key not in present]
+            yield frame.hstack(absent).rename(self._names), lines
 
 
 class Document(Objects):
@@ -48,6 +49,9 @@ class Document(Objects):
     def __init__(self, name: str, nodes: list[Any], gallery: Gallery | None) -> None:
         if len(nodes) == 1 and isinstance(nodes[0], list) and not is_vector(nodes[0]):
             nodes, is_alone = nodes[0], False
+            if {str, dict} <= set(map(type, nodes)):
+                odd = next(node for node in nodes if isinstance(node, dict))
+                raise InputError(f"{name}: {reprlib.repr(odd)} is among texts; put it in quotes if it is one")
         else:
             is_alone = len(nodes) == 1
         rows = [row for node in nodes for row in rows_of(node, gallery, name, is_alone)]
@@ -103,10 +107,19 @@ def as_frame(rows: list[Row], name: str) -> pl.DataFrame:
 
 def flat(frame: pl.DataFrame, first: Row) -> pl.DataFrame:
     """Nested keys as columns, in the order of the first row. polars shuffles the keys of a large object."""
-    while nested := [column.name for column in frame if isinstance(column.dtype, pl.Struct)]:
-        frame = frame.unnest(nested, separator=".")
     ranks = {key: rank for rank, key in enumerate(_keys(first))}
-    return pl.DataFrame(sorted(frame, key=lambda column: ranks.get(column.name, len(ranks))))
+    columns = sorted(_leaves(frame, ""), key=lambda column: ranks.get(column.name, len(ranks)))
+    if twice := [key for key, count in Counter(column.name for column in columns).items() if count > 1]:
+        raise InputError(f"the key {reprlib.repr(twice[0])} is also that of a nested object; rename one")
+    return pl.DataFrame(columns)
+
+
+def _leaves(frame: pl.DataFrame, prefix: str) -> Iterator[pl.Series]:
+    for column in frame:
+        if isinstance(column.dtype, pl.Struct):
+            yield from _leaves(column.struct.unnest(), f"{prefix}{column.name}.")
+        else:
+            yield column.alias(prefix + column.name)
 
 
 def _keys(row: Row) -> Iterator[str]:
