@@ -202,7 +202,7 @@ class Rows:
         if isinstance(table, Export):
             return None
         if self._of_class:
-            return "label" if table.is_gallery else None
+            return "label" if table.is_gallery and "label" in table.columns else None
         if not self._is_labelled or (source.label and not self._label and not usual_labels(table)):
             return None
         return label_column(table, self._label)

@@ -43,7 +43,7 @@ class Gallery:
         elif is_alone and _is_rasa(node):
             yield from _rasa_rows(node.get("nlu") or [])
         elif is_alone and self._holds_columns(node):
-            columns = {self._label_name(key): cells for key, cells in node.items()}
+            columns = self._labelled(node)
             yield from (dict(zip(columns, row, strict=True)) for row in zip(*node.values(), strict=True))
         elif is_alone and (content := self._wrapped(node)) is not None:
             for item in content if isinstance(content, list) else [content]:
@@ -143,15 +143,12 @@ class Gallery:
         return chosen[0] if len(chosen) == 1 else None
 
     def _labelled(self, cells: Row) -> Row:
-        """The cells beside a list of examples, with the one that is plainly their label called so."""
+        """The cells, with the one that plainly holds the label called so."""
         if self.label or any(column_key(key) in LABEL_NAMES for key in cells):
             return cells
         keys = [key for key in cells if column_key(key) in _LABEL_KEYS]
         keys = keys or [key for key in cells if column_key(key) == "name"] or list(cells)
         return {"label" if keys == [key] else key: cell for key, cell in cells.items()}
-
-    def _label_name(self, key: str) -> str:
-        return "label" if not self.label and self._names_labels(key) else key
 
     def _names_labels(self, key: str) -> bool:
         return column_key(key) in ([column_key(self.label)] if self.label else _LABEL_KEYS)
@@ -161,6 +158,11 @@ class Gallery:
 
     def _is_feature(self, key: str) -> bool:
         return column_key(key) in self.features
+
+
+def were_spread(rows: list[Row], nodes: list[Any]) -> bool:
+    """Whether these rows are the examples that the nodes listed under labels."""
+    return rows != nodes and all(_is_scalar(row.get("label", [])) for row in rows)
 
 
 def is_vector(node: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from openknn.cli.tables.galleries import Gallery, Row, is_vector
+from openknn.cli.tables.galleries import Gallery, Row, is_vector, were_spread
 from openknn.cli.tables.layout import lines_of
 from openknn.cli.tables.objects import (
     MAX_NESTING,
@@ -80,7 +80,7 @@ class _Lines(Objects):
     def _rows(self, line: str, number: int) -> list[Row]:
         nodes = _decoded(line, self.name, number) if _is_filled(line) else []
         rows = [row for node in nodes for row in rows_of(node, self._gallery, f"{self.name}, line {number}")]
-        self.is_gallery |= rows != nodes and all("label" in row for row in rows)
+        self.is_gallery |= bool(rows) and were_spread(rows, nodes)
         return rows
 
     def _plain_start(self, text: str, before: int) -> Row | None:

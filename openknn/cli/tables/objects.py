@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from openknn.cli.tables import exports
-from openknn.cli.tables.galleries import Gallery, Row, is_vector
+from openknn.cli.tables.galleries import Gallery, Row, is_vector, were_spread
 from openknn.cli.tables.table import EmptyError, Table
 from openknn.cli.tables.text import MAX_LINE
 from openknn.errors import InputError, LimitError
@@ -56,7 +56,7 @@ class Document(Objects):
             is_alone = len(nodes) == 1
         rows = [row for node in nodes for row in rows_of(node, gallery, name, is_alone)]
         places = np.arange(1, len(rows) + 1)
-        if rows != nodes and all("label" in row for row in rows):
+        if were_spread(rows, nodes):
             self.unit, places = "example", _places(rows)
             self.is_gallery = True
             self.is_typed = not is_alone  # a key is text, whatever it stands for
