@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from openknn.density import Density as Density
     from openknn.entities import EntityResolver as EntityResolver
+    from openknn.plain import as_plain as as_plain
     from openknn.recognition.recognizer import Recognizer as Recognizer
     from openknn.recognition.verdict import Status as Status
     from openknn.recognition.verdict import Verdict as Verdict
@@ -29,6 +30,7 @@ _HOMES = {
     "Tracker": "tracking",
     "Verdict": "recognition.verdict",
     "Verdicts": "recognition.verdict",
+    "as_plain": "plain",
 }
 _MODULES = ("errors", "metric", "ray", "river", "sklearn")
 __all__ = list(_HOMES)
