@@ -25,8 +25,9 @@ with atheris.instrument_imports(
 ):
     from openknn import archive
     from openknn.errors import DamagedFileError, OpenKNNError
+    from openknn.service.calls import PING, STATS, Call
     from openknn.service.catalog import Catalog
-    from openknn.service.dispatch import Call, Dispatcher
+    from openknn.service.dispatch import Turn
     from openknn.service.journal import Journal
 
 from openknn import Recognizer
@@ -74,15 +75,17 @@ class Messages:
     def reset(self) -> None:
         self.model = Recognizer.from_state(archive.parse(io.BytesIO(self.file), "recognizer"))
         self.before = saved("recognizer", self.model.state())
-        self.dispatcher = Dispatcher(Catalog(None))
-        self.dispatcher.catalog.add("default", "recognizer", self.model)
+        self.catalog = Catalog(None)
+        self.catalog.add("default", "recognizer", self.model)
 
     def __call__(self, data: bytes) -> None:
-        calls = [Call(data, True), Call(data, True)]  # two, so that they may be batched
-        self.dispatcher.answer(calls, streamed=False)
+        calls = [Call(data, route=[b"peer"]) for _ in range(2)]  # two, so that they may be batched
+        request, _ = (call.admit() for call in calls)
+        if request and request.operation not in (PING, STATS):
+            Turn(self.catalog, request.model, calls).run()
         for call in calls:
             call.codec.encode(call.reply)
-        assert "service" not in self.dispatcher.errors, data
+            assert call.reply.ok or call.reply.error.code != "service", data
         if calls[0].reply.ok:
             self.reset()
         else:
@@ -128,16 +131,18 @@ class Records:
     def __init__(self) -> None:
         self.folder = tempfile.TemporaryDirectory()
         self.path = Path(self.folder.name) / "0.journal"
-        with closing(Journal(self.path, 0)) as journal:
+        self.path.touch()
+        with closing(Journal(self.path, 0, b"build")) as journal:
             for payload in self.payloads:
                 with journal.recording(payload):
                     pass
+                journal.sync()
         self.seeds = (self.path.read_bytes(),)
 
     def __call__(self, data: bytes) -> None:
         self.path.write_bytes(data)
-        with closing(Journal(self.path, 0)) as journal, suppress(DamagedFileError):
-            found = tuple(map(bytes, journal.replay(newest=True)))
+        with suppress(DamagedFileError):
+            found = tuple(bytes(record.payload) for record in Journal(self.path, 0, b"build").read())
             assert found == self.payloads[: len(found)]
 
 

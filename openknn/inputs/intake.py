@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from openknn.archive import State
+from openknn.archive import State, checked
 from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError
 from openknn.inputs import text
@@ -42,10 +42,11 @@ class Intake:
         if not (encoder is None or callable(encoder) or (encoder != "" and hasattr(encoder, "encode"))):
             raise InputError(f"encoder must be a model's name or a function; got {reprlib.repr(encoder)}")
         self.encoder, self.columns = encoder, columns
+        self._fingerprint: np.ndarray | None = None  # of a named encoder, from when the model was saved
 
     def vector(self, x: Any, width: int | None, learning: bool = False) -> np.ndarray:
         if self.encoder is not None:
-            x = self._encoded([x])[0]
+            x = self.encoded([x])[0]
         elif width and type(x) is np.ndarray and x.dtype.names is None:
             return quick_vector(x, width)
         elif isinstance(x, str):
@@ -56,7 +57,7 @@ class Intake:
         if hasattr(X, "to_list"):  # one column of a frame, holding texts or vectors
             X = X.to_list()
         if self.encoder is not None:
-            X = self._encoded(X)
+            X = self.encoded(X)
         first = X[0] if isinstance(X, list | tuple) and X else None
         if isinstance(first, str):
             raise _needs_encoder(first)
@@ -74,7 +75,12 @@ class Intake:
     def state(self, width: int | None) -> State:
         """A file holds no code, so of a function it notes only that there was one."""
         encoder = self.encoder if isinstance(self.encoder, str | None) else True
-        return {"encoder": encoder, "columns": self.columns if width else None}
+        state: State = {"encoder": encoder, "columns": self.columns if width else None}
+        if width and isinstance(encoder, str):
+            state["fingerprint"] = (
+                text.fingerprint(encoder) if self._fingerprint is None else self._fingerprint
+            )
+        return state
 
     @classmethod
     def from_state(cls, state: State, width: int | None, encoder: Any = None) -> "Intake":
@@ -83,14 +89,17 @@ class Intake:
             raise ValueError("its column names do not fit its width")
         if encoder is None:
             encoder = _lost_function if state["encoder"] is True else state["encoder"]
-        return cls(encoder, columns)
+        intake = cls(encoder, columns)
+        if state.get("fingerprint") is not None:
+            intake._fingerprint = checked(state["fingerprint"], np.float32, None)
+        return intake
 
-    def _encoded(self, items: Any) -> Any:
+    def encoded(self, items: Any) -> Any:
         encoder = self.encoder
         if not np.iterable(items) or issubclass(type(items), str | bytes | Mapping):
             raise InputError(f"expected a batch, got {reprlib.repr(items)}; wrap a single item in a list")
         if isinstance(encoder, str):
-            return text.encode(encoder, items)
+            return text.encode(encoder, items, self._fingerprint)
         items = _items(items)
         if hasattr(encoder, "encode") and items:
             return encoder.encode(items)

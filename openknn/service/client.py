@@ -1,21 +1,22 @@
 """The client that waits for each reply."""
 
-import os
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 import zmq
 
 from openknn import archive
-from openknn.errors import InputError
+from openknn.errors import InputError, NotFoundError
+from openknn.recognition.results import Example, new_inputs
 from openknn.service import protocol
 from openknn.service.catalog import model_folder
-from openknn.service.link import Link
-from openknn.service.operations import OPERATIONS, Operation
-from openknn.service.remote import Remote, write_frames
+from openknn.service.link import Link, Target
+from openknn.service.operations import OPERATIONS, Operation, Request
+from openknn.service.remote import Connection, Pages, Remote, write_frames
 from openknn.service.stored import founding
 
 
@@ -23,7 +24,7 @@ class Client(Remote):
     """A model on a server, with the verbs, properties, results and exceptions of a local one.
 
     A call outlasts a restart of the server, and a write is applied once however often it has to be sent.
-    Threads may share a client, and take turns.
+    Threads may share a client, and take turns. It can be pickled, and used after a fork.
 
     Parameters
     ----------
@@ -47,11 +48,21 @@ class Client(Remote):
     (0, 'ada', {'ada': 1})
     """
 
-    _link: Link | None
-
     def save(self, path: archive.FilePath) -> None:
         """Write the model, as it is at one moment, to a file on this machine."""
         write_frames(path, self._call(OPERATIONS["download"], (), {})[1])
+
+    def examples(self, *args: Any, **kwargs: Any) -> list[Example]:
+        """As `Recognizer.examples`. It takes a request for each page, and writes may come in between."""
+        pages = Pages(args, kwargs)
+        while pages.next is not None:
+            pages.add(self._call(pages.operation, (), pages.next))
+        return pages.found
+
+    def reembed(self, function: Callable[[Example], Any] | None = None, encoder: str | None = None) -> None:
+        """As `Recognizer.reembed`. The function runs here, and its results must fit in one message."""
+        examples = self.examples() + self.examples(origin="denied")
+        self.replace_vectors(*new_inputs(examples, function), encoder)
 
     def backup(self, folder: archive.FilePath) -> list[str]:
         """Copy every model into a new data folder on this machine, and return their names."""
@@ -59,11 +70,15 @@ class Client(Remote):
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; a backup needs a folder of its own")
         folder.parent.mkdir(parents=True, exist_ok=True)
-        names = list(self.stats()["models"])
+        names = []
         # A backup that broke off must not pass for one of fewer models.
         with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as draft:
-            for name in names:
-                kind, frames = self._call(OPERATIONS["download"], (), {}, name)
+            for name in self.stats()["models"]:
+                try:
+                    kind, frames = self.using(name)._call(OPERATIONS["download"], (), {})
+                except NotFoundError:  # it has been dropped meanwhile
+                    continue
+                names.append(name)
                 with founding(model_folder(Path(draft), name), kind) as snapshot:
                     write_frames(snapshot, frames, private=True)
             Path(draft).replace(folder)
@@ -72,8 +87,7 @@ class Client(Remote):
 
     def close(self) -> None:
         """Let go of the connection. A later call makes a new one."""
-        with self._lock:
-            self._hang_up()
+        self._connection(_Line).close()
 
     def __enter__(self) -> Self:
         return self
@@ -82,26 +96,37 @@ class Client(Remote):
         self.close()
 
     def __len__(self) -> int:
-        return self._call(self._verbs["__len__"], (), {})
+        return self._length()
 
-    def _begin(self) -> None:
-        super()._begin()
-        self._link, self._lock, self._process = None, threading.Lock(), os.getpid()
+    def _call(self, operation: Operation, args: tuple, kwargs: dict[str, Any]) -> Any:
+        request = operation.pack(args, kwargs, model=self.model, detail="packed")
+        body, attachment = self._connection(_Line).ask(request, self.timeout)
+        return self._result(operation, protocol.read_reply(body), attachment)
 
-    def _call(self, operation: Operation, args: tuple, kwargs: dict[str, Any], model: str = "") -> Any:
-        if self._process != os.getpid():
-            self._begin()  # a forked child's writes would pass for repeats of its parent's
+
+class _Line(Connection):
+    """One request at a time."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._link: Link | None = None
+        self._lock = threading.Lock()
+
+    def ask(self, request: Request, timeout: float) -> tuple[Any, list[Any]]:
         with self._lock:
-            message = self._message(operation, args, kwargs, model=model)
+            message = self._message(request)
             try:
-                body, attachment = self._exchange(operation, message)
+                return self._exchange(request.operation, message, timeout)
             except BaseException:
                 self._hang_up()  # so that no late reply is taken for that of the next call
                 raise
-        return self._result(operation, protocol.read_reply(body), attachment)
 
-    def _exchange(self, operation: Operation, message: bytes) -> tuple[Any, list[Any]]:
-        deadline = time.monotonic() + self.timeout
+    def close(self) -> None:
+        with self._lock:
+            self._hang_up()
+
+    def _exchange(self, operation: Operation, message: bytes, timeout: float) -> tuple[Any, list[Any]]:
+        deadline = time.monotonic() + timeout
         link = self._link = self._link or Link(self._target)
         link.send(message)
         while True:
@@ -110,7 +135,7 @@ class Client(Remote):
             except zmq.Again:
                 broken = link.is_broken()
             if time.monotonic() >= deadline:
-                raise self._silence(operation, not broken)
+                raise self._silence(operation, timeout, not broken)
             if broken:
                 self._hang_up()
                 link = self._link = Link(self._target)

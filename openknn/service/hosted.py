@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from openknn.archive import State
 from openknn.errors import InputError, ProtocolError
+from openknn.recognition.results import Forgotten
 from openknn.service.operations import PROPERTIES, Effect, Request
 from openknn.service.protocol import MSGPACK
-from openknn.service.receipts import Receipts
+from openknn.service.receipts import UNKNOWN, Receipts
 
 
 class Hosted:
@@ -21,7 +21,7 @@ class Hosted:
 
     def sound_model(self) -> Any:
         """The model, for reading."""
-        return self._model
+        return self.model
 
     def call(self, request: Request) -> Any:
         """The result of a request. A write that comes a second time gets its first result."""
@@ -54,7 +54,7 @@ class Hosted:
     def commit(self) -> list[tuple[int, Any]]:
         """Make the writes so far safe to acknowledge, and return their events, each with its number."""
         events, self._events = self._events, []
-        self._size = len(self._model)
+        self._size = len(self.model)
         return events
 
     def stats(self) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Hosted:
         """Let go of the files."""
 
     def _adopt(self, model: Any, receipts: Receipts, event_count: int) -> None:
-        self._model, self._receipts, self._event_count = model, receipts, event_count
+        self.model, self._receipts, self._event_count = model, receipts, event_count
         self._size = len(model)
         if hasattr(model, "subscribe"):
             model.subscribe(self._note)
@@ -83,9 +83,6 @@ class Hosted:
         except msgspec.ValidationError:
             raise ProtocolError(f"seq {request.seq} was another write's; give each a higher one") from None
 
-    def _state(self) -> State:
-        return self._model.state() | {"service": [self._receipts.state(), self._event_count]}
-
     def _write(self, requests: list[Request]) -> Any:
         result = self._run(requests)
         self._keep_receipts(requests, result)
@@ -93,16 +90,19 @@ class Hosted:
 
     def _keep_receipts(self, requests: list[Any], result: Any) -> None:
         operation = requests[0].operation
-        if operation.effect is Effect.ERASE and "label" in operation.parameters:
-            self._receipts.give_up(MSGPACK.encode(requests[0].label))  # a verdict may name the class
+        if operation.effect is Effect.ERASE:
+            self._receipts.give_up_reports()  # they may hold the labels, refs or meta that are erased
+        if isinstance(result, Forgotten):
+            result = Forgotten(result, result.observations, [None] * len(result.observations))
         for row, request in enumerate(requests):
             if request.client is not None:
-                own = result if len(requests) == 1 else result[row]
-                self._receipts.keep(request, MSGPACK.encode(operation.result.pack(own)))
+                own = result if len(requests) == 1 or result is UNKNOWN else result[row]
+                encoded = None if own is UNKNOWN else MSGPACK.encode(operation.result.pack(own))
+                self._receipts.keep(request, encoded)
 
     def _run(self, requests: list[Any]) -> Any:
         operation = requests[0].operation
         if len(requests) > 1:
-            return getattr(self._model, operation.batch)(**operation.batch_arguments(requests))
-        member = getattr(self._model, operation.method)
+            return getattr(self.model, operation.batch)(**operation.batch_arguments(requests))
+        member = getattr(self.model, operation.method)
         return member if operation in PROPERTIES else member(**operation.arguments(requests[0]))

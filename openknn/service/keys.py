@@ -1,10 +1,7 @@
-"""CURVE key files, and the list of who may read and who may write."""
+"""CURVE key files."""
 
-import logging
 import os
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import zmq
 import zmq.auth
@@ -12,8 +9,6 @@ from zmq.utils import z85
 
 from openknn.archive import FilePath
 from openknn.errors import InputError
-
-log = logging.getLogger(__name__)
 
 
 def generate(name: FilePath) -> tuple[Path, Path]:
@@ -45,25 +40,3 @@ def _read(path: FilePath) -> tuple[bytes, bytes | None]:
     except (OSError, ValueError, KeyError):
         pass
     raise InputError(f"{path} is not a key file that can be read; `openknn keygen` makes them")
-
-
-class Access:
-    """A server's own key pair, and its clients' public keys: files, or folders of .key files."""
-
-    def __init__(self, key: FilePath, readers: Iterable[FilePath], writers: Iterable[FilePath]) -> None:
-        self.public, self.secret = key_pair(key)
-        self.writers = _public_keys(writers)
-        self.allowed = _public_keys(readers) | self.writers
-        if not self.allowed:
-            raise InputError("no client could connect; list public keys with --allow-read or --allow-write")
-
-    def callback(self, domain: Any, key: bytes) -> bool:
-        """What pyzmq's authenticator asks about each client that connects."""
-        if key.decode() not in self.allowed:
-            log.warning("turned away the unlisted key %r", key.decode())
-        return key.decode() in self.allowed
-
-
-def _public_keys(paths: Iterable[FilePath]) -> set[str]:
-    files = [file for path in map(Path, paths) for file in (path.glob("*.key") if path.is_dir() else [path])]
-    return {public_key(file).decode() for file in files}

@@ -83,6 +83,7 @@ class Request(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     model: _Name = DEFAULT_MODEL
     key: msgspec.Raw = NO_KEY  # undecoded, until its size has been checked
     detail: Detail | None = None
+    ordered: bool = True
     client: _Name | None = None
     seq: _Count | None = None
     ack: _Count = 0
@@ -231,7 +232,7 @@ METHODS = [
     Operation("tune", WRITE, None),
     Operation("held_out_novelty", READ, None, ids=POINTS),
     Operation("suspects", READ, None),
-    Operation("prune", DELETE, None, keep=NUMBER.optional, rule=TEXT.optional),
+    Operation("prune", ERASE, None, keep=NUMBER.optional, rule=TEXT.optional),
     Operation("set_metric", WRITE, None, metric=METRIC),
     Operation("set_options", DELETE, None, options=KEYWORDS),
     Operation("reembed", ERASE, None, "replace_vectors", ids=POINTS, X=MATRIX, encoder=TEXT.optional),

@@ -192,5 +192,7 @@ def write_request(request: Request | list[Request]) -> bytes:
     """A request as Python sends and journals it."""
     try:
         return MSGPACK.encode(request)
-    except (OverflowError, UnicodeError, RecursionError, msgspec.EncodeError) as error:
+    except RecursionError:
+        raise LimitError("an argument nests too deeply; flatten it") from None
+    except (OverflowError, UnicodeError, msgspec.EncodeError) as error:
         raise InputError(f"an argument cannot be encoded: {error}") from None

@@ -1,15 +1,18 @@
 """What lets a client send a write again: the results of the writes that it may not have heard back about."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from openknn.errors import ExpiredError
 from openknn.service.operations import Request
+from openknn.service.verdicts import PackedVerdicts
 
 MAX_CLIENTS = 10_000
 MAX_UNANSWERED = 1_024  # for each client
 MAX_BYTES = 64 * 2**20  # of results, beyond the newest
+UNKNOWN = object()  # stands for the result of a write that was applied, where that cannot be had
 
 
 class _Sender(msgspec.Struct, array_like=True):
@@ -23,6 +26,7 @@ class Receipts:
     def __init__(self, state: Any = None) -> None:
         self._senders = msgspec.convert(state or {}, dict[str | None, _Sender])  # the last to write is last
         self._bytes = sum(map(_size, self._senders.values()))
+        self._removed: set[int | str] = set()  # the ids and refs whose records verdicts may still hold
 
     def state(self) -> dict[Any, Any]:
         return {client: [sender.floor, dict(sender.results)] for client, sender in self._senders.items()}
@@ -41,14 +45,14 @@ class Receipts:
         fate = "was applied" if request.seq in sender.results else "is older than the client's later writes"
         raise ExpiredError(f"write {request.seq} {fate}, and its result is not held; do not send it again")
 
-    def keep(self, request: Request, result: bytes) -> None:
+    def keep(self, request: Request, result: bytes | None) -> None:
         if self._bytes > MAX_BYTES:
             self._make_room()
         sender = self._senders.pop(request.client, None) or _Sender()
         self._senders[request.client] = sender
         sender.results[request.seq or 0] = result
         sender.floor = max(sender.floor, min(request.ack, request.seq or 0))
-        self._bytes += len(result)
+        self._bytes += len(result or b"")
         while sender.results:
             oldest = next(iter(sender.results))
             if oldest >= sender.floor and len(sender.results) <= MAX_UNANSWERED:
@@ -58,13 +62,25 @@ class Receipts:
         if len(self._senders) > MAX_CLIENTS:
             self._bytes -= _size(self._senders.pop(next(iter(self._senders))))
 
-    def give_up(self, mark: bytes) -> None:
-        """Drop the verdicts and reports that hold these bytes. Their writes still count as applied."""
+    def give_up_reports(self) -> None:
+        """Drop all results but ids and counts. Their writes still count as applied."""
         for sender in self._senders.values():
             for seq, result in sender.results.items():
-                if result and mark in result and isinstance(msgspec.msgpack.decode(result), dict):
+                if result and not _is_bare(result):
                     sender.results[seq] = None
                     self._bytes -= len(result)
+
+    def note_removed(self, keys: Iterable[int | str]) -> None:
+        self._removed.update(keys)
+
+    def scrub(self) -> None:
+        """Take the records of removed points out of the verdicts, before those go into a snapshot."""
+        removed, self._removed = self._removed, set()
+        for sender in self._senders.values() if removed else ():
+            for seq, result in sender.results.items():
+                if result and b"records" in result:
+                    scrubbed = sender.results[seq] = _without(result, removed)
+                    self._bytes += len(scrubbed) - len(result)
 
     def _make_room(self) -> None:
         for sender in self._senders.values():
@@ -72,6 +88,23 @@ class Receipts:
                 return
             self._bytes -= _size(sender)
             sender.results = dict.fromkeys(sender.results)
+
+
+def _without(result: bytes, keys: set[int | str]) -> bytes:
+    try:
+        verdicts = msgspec.msgpack.decode(result, type=PackedVerdicts)
+    except msgspec.ValidationError:
+        return result
+    verdicts.records = [record for record in verdicts.records if keys.isdisjoint(record[:2])]
+    return msgspec.msgpack.encode(verdicts)
+
+
+def _is_bare(result: bytes) -> bool:
+    try:
+        msgspec.msgpack.decode(result, type=int | list[int] | None)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def _size(sender: _Sender) -> int:

@@ -76,4 +76,4 @@ def _fill_and_exit(file: BinaryIO, kind: str, get_state: Callable[[], State]) ->
 def _fill(file: BinaryIO, kind: str, state: State) -> None:
     for piece in archive.pieces(kind, state):
         if file.write(piece) == archive.PIECE_BYTES:
-            os.fsync(file.fileno())  # one long sync at the end would hold up those of the journal
+            archive.sync(file.fileno())  # one long sync at the end would hold up those of the journal

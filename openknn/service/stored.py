@@ -6,6 +6,7 @@ before the snapshot of its number is written, and older files are deleted only a
 
 import logging
 import math
+import random
 import shutil
 import threading
 import time
@@ -19,10 +20,11 @@ import numpy as np
 
 from openknn import archive
 from openknn.errors import DamagedFileError, OpenKNNError, StorageError
-from openknn.service import snapshots
+from openknn.service import replay, snapshots
+from openknn.service.build import this_build
 from openknn.service.hosted import Hosted
-from openknn.service.journal import Journal, refusal
-from openknn.service.operations import KINDS, Effect, Operation, Request, model_class
+from openknn.service.journal import Journal, Record, refusal
+from openknn.service.operations import KINDS, Effect, Request, model_class
 from openknn.service.protocol import AnyRequest, write_request
 from openknn.service.receipts import Receipts
 
@@ -35,6 +37,7 @@ WAIT_SECONDS = {Effect.WRITE: 60.0, Effect.DELETE: 1.0}
 _SMALL_BYTES, _LONGEST_WAIT_SECONDS = 50e6, 600.0
 # Copying a model that lies on shards can take long. Beyond a short pause, it gets a tenth of the time.
 _SHORT_PAUSE_SECONDS, _PAUSE_SHARE = 0.5, 0.1
+QUICK_COPY_BYTES = 16e6  # a smaller model is copied sooner than the process is forked
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +57,18 @@ def founding(folder: Path, kind: str) -> Iterator[Path]:
     draft = folder.with_name(f"{folder.name}.partial")
     try:
         draft.mkdir(mode=0o700)
-        Journal(draft / "0.journal", 0).close()
+        (draft / "0.journal").touch(mode=0o600)
         yield draft / f"0.{kind}"
         draft.rename(folder)
         archive.sync_folder(folder.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def is_settled(folder: Path) -> bool:
+    """Whether a model's folder is as a clean stop leaves it: one snapshot, and an empty journal."""
+    files = list(folder.iterdir())
+    return len(files) == 2 and any(path.suffix == ".journal" and not path.stat().st_size for path in files)
 
 
 class Stored(Hosted):
@@ -68,11 +77,14 @@ class Stored(Hosted):
     def __init__(self, folder: Path, background: snapshots.Writer, reader: Reader | None = None) -> None:
         self.folder, self._background, self._reader = folder, background, reader or Reader()
         self._events = []
+        self._stagger = random.SystemRandom().uniform(0, 0.5)
         self._saver: threading.Thread | None = None
         self._work = 0.0  # the seconds that the journal's writes took
         self._due_at, self._rest_until = math.inf, 0.0  # when a snapshot should begin, and when it may
-        self._observed = 0  # the number of records up to the latest observation
+        self._outruns_journal = False  # whether the model holds what another build might not replay
+        started = time.thread_time()
         self._recover()
+        self.opening_seconds = time.thread_time() - started
 
     def sound_model(self) -> Any:
         """The model, read again from disk if a write broke off half way."""
@@ -80,7 +92,7 @@ class Stored(Hosted):
             self._journal.sync()
             self._journal.close()
             self._recover()
-        return self._model
+        return self.model
 
     def commit(self) -> list[tuple[int, Any]]:
         try:
@@ -88,9 +100,31 @@ class Stored(Hosted):
         except StorageError:
             self._unsound = True  # it is ahead of the disk for good, and must answer no more
             raise
-        if self._snapshot_is_due():
+        if self.is_snapshot_due():
             self._snapshot_in_background()
         return super().commit()
+
+    def keep_up(self) -> None:
+        """Begin the snapshot that is due. A small one is waited for, so that many models take turns."""
+        self.commit()
+        if self.disk_bytes < QUICK_COPY_BYTES:
+            self._wait_for_saver()
+
+    def is_snapshot_due(self) -> bool:
+        if self._due_at == math.inf or self._unsound or self.is_saving():
+            return False
+        return time.monotonic() > self._rest_until and (
+            self._work > REPLAY_SECONDS
+            or self._journal.size > max(JOURNAL_BYTES, self._saved_bytes)
+            or time.monotonic() > self._due_at
+        )
+
+    def is_saving(self) -> bool:
+        return bool((saver := self._saver) and saver.is_alive())
+
+    @property
+    def disk_bytes(self) -> int:
+        return self._saved_bytes + self._journal.size
 
     def stats(self) -> dict[str, Any]:
         return super().stats() | {"writes": self._journal.count, "journal_bytes": self._journal.size}
@@ -100,6 +134,7 @@ class Stored(Hosted):
         self.sound_model()
         try:
             self._begin_snapshot(snapshots.copied)()
+            self._outruns_journal = False
         except StorageError:
             raise
         except OSError as error:
@@ -112,21 +147,28 @@ class Stored(Hosted):
             self._wait_for_saver()
             if snapshot and self._saved_count < self._journal.count:
                 self.snapshot()
-        except StorageError as error:
+        except (OpenKNNError, OSError, MemoryError) as error:
             log.warning("%s keeps its journal: %s", self.folder, error)
         finally:
             self._journal.close()
 
     def _write(self, requests: list[Request]) -> Any:
-        # An erasure's only record is a snapshot, which replaces every file that held the erased bytes.
         operation = requests[0].operation
-        as_snapshot = operation.effect is Effect.ERASE or self._rests_on_grouping(operation)
+        as_snapshot = self._outruns_journal or not replay.can_repeat(operation)
+        if not as_snapshot and isinstance(getattr(self.model, "encoder", None), str):
+            requests = self._reader.read_record(
+                memoryview(write_request(replay.encoded(self.model, requests)))
+            )
+        recording = (
+            nullcontext(bytearray()) if as_snapshot else self._journal.recording(write_request(requests))
+        )
         started, known_events, applied = time.monotonic(), len(self._events), False
         try:
-            with nullcontext() if as_snapshot else self._journal.recording(write_request(requests)):
+            with recording as outcome:
                 result = self._run(requests)
                 applied = True
                 self._keep_receipts(requests, result)
+                outcome += replay.outcome(requests, result)
             if as_snapshot:
                 self.snapshot()
         except BaseException as error:
@@ -137,21 +179,27 @@ class Stored(Hosted):
         if not as_snapshot:
             self._work += time.monotonic() - started
             self._schedule(operation.effect)
-            if operation.name in ("observe", "observe_many"):
-                self._observed = self._journal.count
+            if any(replay.is_self_enrolment(event) for _, event in self._events[known_events:]):
+                self._catch_up()
         return result
 
-    def _rests_on_grouping(self, operation: Operation) -> bool:
-        """Whether the call may mean a group, or the class made of one, that no snapshot holds yet.
+    def _keep_receipts(self, requests: list[Any], result: Any) -> None:
+        super()._keep_receipts(requests, result)
+        if requests[0].operation.name == "remove":
+            self._receipts.note_removed(replay.keys_of(requests[0]))
 
-        Another release or processor may group the journal's observations otherwise, and a replay would then
-        label the wrong points.
-        """
-        return operation.name in ("name", "rename", "retract") and self._observed > self._saved_count
+    def _catch_up(self) -> None:
+        """Save what the journal cannot vouch for. Until that succeeds, each write takes a snapshot."""
+        self._outruns_journal = True
+        try:
+            self.snapshot()
+        except StorageError as error:
+            log.warning("no snapshot of %s for now: %s", self.folder, error)
 
     def _schedule(self, effect: Effect) -> None:
         wait = min(WAIT_SECONDS[effect] * max(self._saved_bytes / _SMALL_BYTES, 1), _LONGEST_WAIT_SECONDS)
-        self._due_at = min(self._due_at, time.monotonic() + wait)
+        # Models that are written together must not all fall due together.
+        self._due_at = min(self._due_at, time.monotonic() + wait * (1 - self._stagger))
 
     def _recover(self) -> None:
         self._wait_for_saver()
@@ -159,62 +207,70 @@ class Stored(Hosted):
         journals = [(first, path) for first, path in self._files("journal") if first >= count]
         if snapshot is None or not journals:
             raise DamagedFileError(f"{self.folder} lacks its snapshot or journal; restore it from a backup")
-        self._load(snapshot, count)
-        started, known_events = time.monotonic(), len(self._events)
+        self._saved_count, self._saved_bytes = count, snapshot.stat().st_size
+        records: list[tuple[Journal, Record]] = []
         for first, path in journals:
             if first != count:
                 raise DamagedFileError(
                     f"{self.folder} has writes up to {count}, and {path.name} does not follow on. Restore it "
                     "from a backup; or, to give up the later writes, delete that journal and any higher one"
                 )
-            count = self._replay(path, first, newest=path == journals[-1][1])
+            journal = Journal(path, first, this_build())
+            records += [(journal, record) for record in journal.read()]
+            count = journal.count
+        started, known_events = time.monotonic(), len(self._events)
+        is_exact = self._repeat_exactly(snapshot, records)
+        if not is_exact:
+            self._repeat_carefully(snapshot, records)
         del self._events[known_events:]  # these were sent when they first happened
-        self._work = time.monotonic() - started
-        self._observed = count  # for all that is known
-        if count > self._saved_count:
+        journal.resume()
+        self._journal, self._unsound, self._size = journal, False, len(self.model)
+        if records:
+            self._work = time.monotonic() - started
             self._schedule(Effect.DELETE)
-        self._unsound, self._size = False, len(self._model)
         self._tidy()
+        if not is_exact:
+            self._catch_up()
 
-    def _load(self, snapshot: Path, count: int) -> None:
+    def _load(self, snapshot: Path) -> None:
         self.kind = snapshot.suffix[1:]
         state = archive.read(snapshot, self.kind, self._reader.allocate)
         with archive.restoring(str(snapshot)):
-            receipts, event_count = state.pop("service", (None, 0))
+            receipts, event_count, *build = state.pop("service", (None, 0))
             self._adopt(self._reader.restore(self.kind, state), Receipts(receipts), int(event_count))
-        self._saved_count, self._saved_bytes = count, snapshot.stat().st_size
+        if build != [this_build()]:
+            self._receipts.give_up_reports()  # their layout may have changed
 
-    def _replay(self, path: Path, first: int, *, newest: bool) -> int:
-        journal = Journal(path, first)
-        try:
-            for payload in journal.replay(newest=newest):
-                try:
-                    super()._write(self._reader.read_record(payload))
-                except StorageError:  # a shard is missing, through no fault of the journal
-                    raise
-                except (OpenKNNError, msgspec.DecodeError) as error:
-                    raise journal.damage(
-                        f"holds a write that cannot be repeated here ({error})",
-                        "Open the folder once with the release and on the machine that wrote it, and stop "
-                        "cleanly",
-                    ) from error
-        except BaseException:
-            journal.close()
-            raise
-        if newest:
-            self._journal = journal
-        else:
-            journal.close()
-        return journal.count
+    def _state(self) -> archive.State:
+        return self.model.state() | {"service": [self._receipts.state(), self._event_count, this_build()]}
 
-    def _snapshot_is_due(self) -> bool:
-        if self._due_at == math.inf or self._unsound or (self._saver and self._saver.is_alive()):
+    def _repeat_exactly(self, snapshot: Path, records: list[tuple[Journal, Record]]) -> bool:
+        """Make the calls again as they were made, if that is sure to give the same model."""
+        if any(journal.build != this_build() for journal, _ in records):
             return False
-        return time.monotonic() > self._rest_until and (
-            self._work > REPLAY_SECONDS
-            or self._journal.size > max(JOURNAL_BYTES, self._saved_bytes)
-            or time.monotonic() > self._due_at
-        )
+        self._load(snapshot)
+        try:
+            for _, record in records:
+                requests = self._reader.read_record(record.payload)
+                if replay.outcome(requests, super()._write(requests)) != record.outcome:
+                    return False
+        except StorageError:  # a shard is missing, through no fault of the journal
+            raise
+        except (OpenKNNError, msgspec.DecodeError):
+            return False
+        return True
+
+    def _repeat_carefully(self, snapshot: Path, records: list[tuple[Journal, Record]]) -> None:
+        log.info("%s: replaying %d writes of another release or processor", self.folder, len(records))
+        self._load(snapshot)
+        calls = []
+        for journal, record in records:
+            with _naming_the_record(journal, record):
+                calls.append(self._reader.read_record(record.payload))
+        with replay.Careful(self.model, calls, self._run, self._keep_receipts) as careful:
+            for requests, (journal, record) in zip(calls, records, strict=True):
+                with _naming_the_record(journal, record):
+                    careful.repeat(requests, record.outcome)
 
     def _snapshot_in_background(self) -> None:
         """After a failure the journals still hold everything."""
@@ -230,14 +286,16 @@ class Stored(Hosted):
             except OSError as error:
                 postpone(error)
 
+        writer = snapshots.copied if self.disk_bytes < QUICK_COPY_BYTES else self._background
         try:
-            self._saver = threading.Thread(target=save, args=(self._begin_snapshot(self._background),))
+            self._saver = threading.Thread(target=save, args=(self._begin_snapshot(writer),))
             self._saver.start()
         except (OSError, MemoryError) as error:
             postpone(error)
 
     def _begin_snapshot(self, writer: snapshots.Writer) -> snapshots.Job:
         self._begin_journal()
+        self._receipts.scrub()
         count = self._journal.count
         path = self.folder / f"{count}.{self.kind}"
         started, write = time.monotonic(), writer(path, self.kind, self._state)
@@ -256,20 +314,23 @@ class Stored(Hosted):
         if old.size:
             path = self.folder / f"{old.count}.journal"
             try:
-                self._journal = Journal(path, old.count)
+                path.touch(mode=0o600)
+                archive.sync_folder(self.folder)
             except BaseException:
                 path.unlink(missing_ok=True)  # the old journal goes on, past this one's number
                 raise
-            old.close()
+            self._journal = Journal(path, old.count, this_build())
         self._work, self._due_at = 0.0, math.inf
 
     def _tidy(self) -> None:
         outdated = [
             path for count, path in self._files("journal", *self._reader.kinds) if count < self._saved_count
         ]
-        for path in [*outdated, *self.folder.glob(".*.partial")]:
-            path.unlink()
-        archive.sync_folder(self.folder)
+        if outdated := [*outdated, *self.folder.glob(".*.partial")]:
+            archive.sync_folder(self.folder)  # a killed process may have left its snapshot's name unsynced
+            for path in outdated:
+                path.unlink()
+            archive.sync_folder(self.folder)
 
     def _files(self, *suffixes: str) -> list[tuple[int, Path]]:
         paths = [path for path in self.folder.iterdir() if path.suffix[1:] in suffixes]
@@ -279,3 +340,14 @@ class Stored(Hosted):
         if self._saver:
             self._saver.join()
             self._saver = None
+
+
+@contextmanager
+def _naming_the_record(journal: Journal, record: Record) -> Iterator[None]:
+    try:
+        yield
+    except StorageError:
+        raise
+    except (OpenKNNError, msgspec.DecodeError) as error:
+        fault = f"holds a write that cannot be repeated here ({error})"
+        raise journal.damage(fault, record.offset, "Mend that, or use the release that wrote it") from error

@@ -1,46 +1,100 @@
-"""A little work for a scratch model of each kind, so that no client waits for a kernel to compile or load."""
+"""A little work for scratch models, so that no client waits for a kernel to compile or load."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from openknn.service.operations import model_class
+import openknn
 
 
 @cache
-def warm_up(kind: str, **options: Any) -> None:
-    new, rng = model_class(kind), np.random.default_rng(0)
-    if kind == "recognizer":
-        labels = np.arange(200) % 4
-        points = rng.normal(size=(200, 8)) + 3 * labels[:, None]
-        for rows in (points + 1e6, points.astype(np.float32)):  # a far origin has a kernel of its own
-            model = new(**options)
-            model.learn_many(rows, labels)
-            model.learn(rows[0], 0)
-            model.recognize(rows[0])
-            model.recognize_many(rows)
-            model.observe(rows[0] + 1.5)
-            model.observe_many(rows[:40] + np.arange(8, dtype=rows.dtype))
-            model.remove(0)
-            model.prune(keep=0.9)
-    elif kind == "entities":
-        new().add_many(
-            [{"name": f"name {number // 2}", "town": f"town {number % 7}"} for number in range(40)]
-        )
-    else:
-        tracker = new()
-        for step in range(40):
-            tracker.update(step + 50 * np.eye(2) + rng.normal(size=(2, 2)), [0.9, 0.8], np.eye(2))
+def warm_up() -> None:
+    """Run every kernel that a served model can need."""
+    for work in SERVED.values():
+        work()
 
 
-def wake(kind: str, model: Any) -> None:
-    """Warm up for this model's kind and options, and then its own index, metric and text encoder."""
-    options = {name: model.options.get(name) for name in ("metric", "drift")}
-    warm_up(kind, **{name: value for name, value in options.items() if isinstance(value, str | bool)})
-    if kind != "recognizer":
-        return
-    if isinstance(model.encoder, str):
+def wake(model: Any) -> None:
+    """Use a recognizer's own index, metric and text encoder once."""
+    if isinstance(encoder := getattr(model, "encoder", False), str):
         model.recognize("text")
-    elif model.width and not model.encoder:
+    elif encoder is None and model.width:
         model.recognize(np.ones(model.width))
+
+
+def _recognize() -> None:
+    labels = np.arange(200) % 4
+    points = _points(200) + 3 * labels[:, None]
+    for rows in (points + 1e6, points.astype(np.float32)):  # a far origin has a kernel of its own
+        model = openknn.Recognizer()
+        model.learn_many(rows, labels)
+        model.learn(rows[0], 0)
+        model.recognize(rows[0])
+        model.recognize_many(rows)
+        model.observe(rows[0] + 1.5)
+        model.observe_many(rows[:40] + np.arange(8, dtype=rows.dtype))
+        model.remove(0)
+        model.prune(keep=0.9)
+    model.set_metric("cosine")
+    model.recognize(rows[0])
+
+
+def _search() -> None:
+    """The other distances, and the indexes that a model moves over to as it grows."""
+    points = _points(600)
+    stores = [openknn.Store(metric) for metric in ("cosine", "manhattan", "hamming", "jaccard")]
+    stores += [
+        openknn.Store(index="kdtree"),
+        *(openknn.Store(recall=0.9, index=kind) for kind in ("anchors", "lsh")),
+    ]
+    for store in stores:
+        rows = points > 0 if store.metric in ("hamming", "jaccard") else points
+        store.add_many(rows)
+        store.remove(store.add(rows[0]))
+        store.remove_many([1, 2])
+        store.search(rows[0])
+        store.search_many(rows[:8])
+
+
+def _resolve() -> None:
+    resolver = openknn.EntityResolver()
+    resolver.add_many([{"name": f"name {number // 2}", "town": f"town {number % 7}"} for number in range(40)])
+    resolver.remove(0)
+
+
+def _track() -> None:
+    noise = _points(80).reshape(40, 2, -1)
+    for corners in (50 * np.eye(2), np.array([[0, 0, 20, 40], [50, 0, 70, 40]])):  # points, and boxes
+        tracker = openknn.Tracker()
+        for step in range(40):
+            tracker.update(step + corners + noise[step, :, : corners.shape[1]], [0.9, 0.8], np.eye(2))
+
+
+def _smooth() -> None:
+    points = _points(200)
+    density, regressor = openknn.Density(), openknn.Regressor()
+    density.learn_many(points)
+    density.log_density(points[0])
+    density.log_density_many(points)
+    regressor.learn_many(points, points[:, 0])
+    regressor.estimate(points[0])
+    regressor.estimate_many(points)
+
+
+def _learn_a_metric() -> None:
+    openknn.metric.nca(_points(60), np.arange(60) % 3)
+
+
+def _points(count: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(size=(count, 8))
+
+
+SERVED: dict[str, Callable[[], None]] = {
+    "recognition": _recognize,
+    "search": _search,
+    "entities": _resolve,
+    "tracking": _track,
+}
+EVERYTHING = SERVED | {"density and regression": _smooth, "metric learning": _learn_a_metric}

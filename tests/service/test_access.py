@@ -1,10 +1,13 @@
 """Who may connect, and what they may do. Every socket here is a file or on loopback."""
 
 import json
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,13 +18,24 @@ from openknn import Client
 from openknn.cli.main import main
 from openknn.errors import ForbiddenError, InputError, NoReplyError, ServiceError
 from openknn.service import addresses, keys
+from openknn.service.access import Access
 from openknn.service.process import ServerProcess
 from openknn.service.server import Settings
 from openknn.service.sockets import Sockets
+from tests.service.test_tenants import eventually
 
 
 def run(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)))
+
+
+def curve(name):
+    public, secret = keys.key_pair(f"{name}.key_secret")
+    return {
+        "curve_publickey": public,
+        "curve_secretkey": secret,
+        "curve_serverkey": keys.public_key("server.key"),
+    }
 
 
 @pytest.mark.parametrize(
@@ -106,13 +120,7 @@ def test_keys_decide_who_reads_and_who_writes(tmp_path, open_socket, monkeypatch
         return Client(server.address, key=f"{name}.key_secret", server_key="server.key")
 
     def stream(pattern, address, name):
-        public, secret = keys.key_pair(f"{name}.key_secret")
-        curve = {
-            "curve_publickey": public,
-            "curve_secretkey": secret,
-            "curve_serverkey": keys.public_key("server.key"),
-        }
-        return open_socket(pattern, address, **curve)
+        return open_socket(pattern, address, **curve(name))
 
     with ServerProcess(*arguments.split(), *streams.split()) as server:
         with client("writer") as writer, client("readers/reader") as reader:
@@ -128,8 +136,13 @@ def test_keys_decide_who_reads_and_who_writes(tmp_path, open_socket, monkeypatch
                     write()
         with client("stranger") as stranger, pytest.raises(ForbiddenError, match="does not list"):
             stranger.ping()
-        with Client(server.address, timeout=2) as keyless, pytest.raises((ForbiddenError, NoReplyError)):
+        with Client(server.address) as keyless, pytest.raises(ForbiddenError, match="asks for keys"):
             keyless.ping()
+        with (
+            Client(server.address, key="writer.key_secret", server_key="stranger.key") as mistaken,
+            pytest.raises(ForbiddenError, match="not that server's public key"),
+        ):
+            mistaken.ping()
 
         spy, sink = stream(zmq.PULL, "ipc://out", "stranger"), stream(zmq.PULL, "ipc://out", "readers/reader")
         learn = {"op": "learn", "x": [2.0], "label": "bo"}
@@ -141,3 +154,111 @@ def test_keys_decide_who_reads_and_who_writes(tmp_path, open_socket, monkeypatch
         assert sink.recv_json() == {"ok": True, "result": 1, "number": 2}
         assert not sink.poll(100)
         assert not spy.poll(0)
+
+
+GRANTS = """
+[[allow]]
+keys = "acme.key"
+write = ["acme-*"]
+read = ["shared"]
+"""
+
+
+def test_a_key_is_limited_to_its_models_on_every_socket_until_the_lists_change(
+    tmp_path, open_socket, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for name in ("server", "admin", "acme"):
+        keys.generate(name)
+    Path("access.toml").write_text(GRANTS)
+    arguments = "--key server.key_secret --allow-write admin.key --access access.toml --memory"
+    streams = "--input pull ipc://in --output push ipc://out --events pub ipc://events"
+    with (
+        ServerProcess(*arguments.split(), *streams.split()) as server,
+        Client(server.address, key="admin.key_secret", server_key="server.key") as admin,
+        Client(server.address, key="acme.key_secret", server_key="server.key") as acme,
+    ):
+        models = ["acme-1", "other", "shared", "shared-not"]
+        for model in models:
+            admin.using(model).create()
+        assert list(acme.stats()["models"]) == ["acme-1", "shared"]
+        assert (acme.using("acme-1").learn([1.0], "ada"), len(acme.using("shared"))) == (0, 0)
+        with pytest.raises(ForbiddenError, match="may only read"):
+            acme.using("shared").learn([1.0], "ada")
+        for model in ("other", "shared-not", "acme", "missing"):
+            with pytest.raises(ForbiddenError, match="no rights"):
+                len(acme.using(model))
+
+        labels = iter(range(10_000))
+
+        def heard(subscriber):
+            """The topics of one event from each model, once it is known that the subscription stands."""
+            while not subscriber.poll(20):
+                admin.using("acme-1").learn([1.0], next(labels))
+            for model in [*models[1:], "acme-1"]:
+                admin.using(model).learn([1.0], label := next(labels))
+            topics = set()
+            while True:
+                topic, event = subscriber.recv_multipart()
+                topics.add(topic.decode())
+                if json.loads(event)["label"] == label:
+                    return topics
+
+        def reload(text, answer):
+            before = server.log.count(answer)
+            Path("access.toml").write_text(text)
+            server.process.send_signal(signal.SIGHUP)
+            eventually(lambda: server.log.count(answer) > before)
+
+        limited, full = (
+            open_socket(zmq.SUB, "ipc://events", subscribe=b"", **curve(name)) for name in ("acme", "admin")
+        )
+        assert heard(limited) == {"acme-1/", "shared/"}
+        assert heard(full) == {f"{model}/" for model in models}
+
+        spy = open_socket(zmq.PULL, "ipc://out", **curve("acme"))
+        eventually(lambda: "from a PUSH socket" in server.log)
+        sink, source = (
+            open_socket(zmq.PULL, "ipc://out", **curve("admin")),
+            open_socket(zmq.PUSH, "ipc://in", **curve("acme")),
+        )
+        for model in ("other", "shared"):
+            source.send_json({"op": "len", "model": model})
+        assert [sink.recv_json()["ok"] for _ in range(2)] == [False, True]
+        assert not spy.poll(0)
+
+        reload("[[allow]", "stay as they were")
+        assert len(acme.using("shared"))
+        while limited.poll(50):
+            limited.recv_multipart()
+        reload(GRANTS.replace("shared", "other"), "reloaded")
+        assert heard(limited) == {"acme-1/", "other/"}
+        reload("", "reloaded")
+        with pytest.raises(ForbiddenError, match="does not list"):
+            acme.ping()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (GRANTS.replace("write", "wirte"), "unknown field `wirte`"),
+        (GRANTS.replace("acme-*", "*-acme"), "matches no model"),
+    ],
+)
+def test_a_faulty_access_file_is_named(tmp_path, text, words):
+    (tmp_path / "access.toml").write_text(text)
+    with pytest.raises(InputError, match=words):
+        Access(zmq.curve_keypair(), file=tmp_path / "access.toml")
+
+
+def test_a_proxy_whose_server_is_down_is_not_taken_for_a_wrong_key():
+    def hang_up_on_all():
+        with suppress(OSError):
+            while True:
+                proxy.accept()[0].close()
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.settimeout(0.5)
+        threading.Thread(target=hang_up_on_all).start()
+        with Client(f"tcp://127.0.0.1:{proxy.getsockname()[1]}", 0.7) as client, pytest.raises(NoReplyError):
+            client.ping()

@@ -3,12 +3,15 @@
 import asyncio
 import inspect
 import os
+import pickle
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+import zmq
 
 from openknn import AsyncClient, Client, EntityResolver, Recognizer, Tracker, Verdict, Verdicts
 from openknn.errors import ForbiddenError, InputError, LimitError, NoReplyError, NotFoundError, OpenKNNError
@@ -118,6 +121,47 @@ def test_other_kinds_of_model_answer_as_local_ones_do(server, name):
             with pytest.raises(InputError, match=f"of kind '{kind}'"):
                 mistaken.learn([1.0], "ada")
             mistaken.drop()
+
+
+def test_reembedding_a_served_or_stored_model(server, client, blobs, tmp_path):
+    def halved(example):
+        return example.vector[:3] / 2
+
+    def encoder(x):
+        return x[::-1]
+
+    X, y = blobs
+    local, pipe = Recognizer(), AsyncClient(server.address, model=client.model)
+    with Recognizer.open(tmp_path / "data") as stored:
+        for model in (local, client, stored):
+            model.learn_many(X, y)
+            model.deny(X[0] + 1, "ada")
+            model.reembed(halved)
+        assert client.examples() == stored.examples() == local.examples()
+        asyncio.run(pipe.reembed(lambda example: halved(example)[::-1]))
+        for model in (local, stored):
+            model.reembed(halved, encoder=encoder)
+            model.set_options(k=3)
+        assert client.examples() == local.examples()
+        assert comparable(stored.recognize(X[0, :3])) == comparable(local.recognize(X[0, :3]))
+        with Recognizer.open(shutil.copytree(tmp_path / "data", tmp_path / "crashed")) as reopened:
+            assert (reopened.examples(), reopened.options) == (local.examples(), {"k": 3})
+    for choose in (
+        lambda: client.reembed(lambda example: "text", "any"),
+        lambda: client.set_options(encoder="any"),
+    ):
+        with pytest.raises(ForbiddenError, match="cannot choose an encoder"):
+            choose()
+
+
+def test_examples_come_in_pages_that_the_clients_join(server, client, open_socket, rng):
+    client.learn_many(rng.normal(size=(10, 40_000)), ["ada", "bo"] * 5)
+    plain = open_socket(zmq.REQ, server.address)
+    plain.send_json({"op": "examples", "model": client.model, "limit": 9})
+    assert [example["id"] for example in plain.recv_json()["result"]] == [0, 1, 2]
+    assert [example.id for example in client.examples(after=0, limit=7)] == list(range(1, 8))
+    pipe = AsyncClient(server.address, model=client.model)
+    assert [example.id for example in asyncio.run(pipe.examples("bo"))] == [1, 3, 5, 7, 9]
 
 
 def test_a_frame_of_records_is_refused_and_its_column_names_are_not_stored(server, name):
@@ -242,6 +286,44 @@ def test_threads_and_forked_children_may_share_a_client(client):
     client.learn([-2.0], "parent")
     assert sorted(ids) == list(range(40))
     assert client.classes == {"ada": 40, "child": 1, "parent": 1}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_an_async_client_serves_forked_children_and_any_number_of_loops(server, client):
+    early = AsyncClient(server.address, model=client.model)
+
+    def learn(label):
+        async def many():
+            await asyncio.gather(*(early.learn([float(x)], label) for x in range(20)))
+
+        asyncio.run(many())
+
+    for label in ("before any use", "after a use"):
+        if (child := os.fork()) == 0:
+            try:
+                learn(label)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        learn("parent")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(learn, ["thread"] * 4))
+    assert client.classes == {"before any use": 20, "parent": 40, "after a use": 20, "thread": 80}
+
+
+def test_a_pickled_client_writes_under_a_name_of_its_own(server, client):
+    pipe = AsyncClient(server.address, model=client.model)
+    assert (client.learn([0.0], "ada"), asyncio.run(pipe.learn([0.0], "ada"))) == (0, 1)
+    pickles = pickle.dumps(client), pickle.dumps(pipe)
+    assert [pickle.loads(pickles[0]).learn([1.0], "ada") for _ in range(2)] == [2, 3]
+    assert [asyncio.run(pickle.loads(pickles[1]).learn([1.0], "ada")) for _ in range(2)] == [4, 5]
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_a_property_cannot_be_set(kind):
+    for name in ("classes", "novelty_threshold", "options", "encoder"):
+        with pytest.raises(AttributeError, match="cannot be set"):
+            setattr(kind(), name, None)
 
 
 def test_pipelined_calls_are_applied_in_order(server, client, blobs):

@@ -176,7 +176,10 @@ def test_the_sync_precedes_the_reply(tmp_path):
     }
     lines = trace.read_text().splitlines()
     story = "".join(word for line in lines for word, sign in signs.items() if re.search(sign, line))
-    learning, forgetting = "((write )+synced reply ){3}", "synced (save )+synced rename (synced )+reply "
+    learning, forgetting = (
+        "((write )+synced write reply ){3}",
+        "synced (save )+synced rename (synced )+reply ",
+    )
     assert re.match(learning + forgetting, story.partition("reply ")[2]), story
 
 
@@ -247,14 +250,45 @@ def test_after_forget_the_bytes_are_in_no_file(server, client, blobs, rng):
     assert len(traces(server, secret)) > 11
     client.forget("Grace Hopper")
     assert traces(server, secret) == []
+    assert f"erased from model {client.model} by forget" in server.log
 
 
-def test_a_server_stops_cleanly_and_refuses_a_shared_or_damaged_folder(blobs, tmp_path):
+def test_a_removed_ref_leaves_the_files_with_the_next_snapshot(server, client):
+    client.enroll("ada", [[0.0], [1.0]], refs=["Grace Hopper", "another"])
+    with Client(server.address, model=client.model) as other:
+        assert "Grace Hopper" in other.observe([0.1]).neighbors.refs  # kept in case of a retry
+    client.remove("Grace Hopper")
+    client.snapshot()
+    assert traces(server, []) == []
+
+
+@pytest.mark.parametrize("whom", [{"label": ["Grace", "Hopper"]}, {"session": "Grace Hopper's day"}])
+def test_forget_leaves_no_ref_meta_or_session_in_any_file(server, client, blobs, rng, whom):
+    secret, session = rng.normal(size=(20, 6)).astype("f4") - 7, "Grace Hopper's day"
+    client.learn_many(*blobs)
+    for label, rows in (("Grace", range(10)), ("Hopper", range(10, 19))):
+        refs, metas = [f"Grace Hopper/{row}.jpg" for row in rows], [{"who": "Grace Hopper"}] * len(rows)
+        with Client(server.address, model=client.model) as other:
+            other.enroll(label, secret[rows], refs=refs, metas=metas, session=session)
+    with Client(server.address, model=client.model) as other:
+        seen = other.observe(secret[0] + 0.01, ref="Grace Hopper again", session=session)
+    assert "Grace Hopper/0.jpg" in seen.neighbors.refs  # kept in case of a retry
+    client.snapshot()
+    assert len(traces(server, secret)) == 20
+    assert client.forget(**whom) == 19
+    assert traces(server, secret) == []
+
+
+def test_a_server_restarts_with_new_options_and_refuses_a_shared_or_damaged_folder(blobs, tmp_path):
     saved = Recognizer()
     saved.learn_many(*blobs)
     saved.save(tmp_path / "saved")
     with ServerProcess("--load", tmp_path / "saved") as server, Client(server.address) as client:
         client.learn(blobs[0][0], "bo")
+        assert server.stop() == 0
+        server.arguments += ["--set", "false_reject=0.01"]
+        server.start()  # as a unit file would, with --load still there
+        assert (len(client), client.options) == (121, {"false_reject": 0.01})
         with pytest.raises(ServiceError, match="in use"), ServerProcess("--data", server.folder / "data"):
             pass
         client.backup(tmp_path / "copy")

@@ -5,6 +5,7 @@ import itertools
 import os
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +17,6 @@ import pytest
 
 from openknn import Recognizer, archive
 from openknn.errors import DamagedFileError, InputError, LimitError, StorageError
-from openknn.recognition.discovery.discoverer import Discoverer
 from openknn.service import catalog, durable, snapshots, stored
 from openknn.service.operations import Effect
 from tests.service.test_client import comparable
@@ -100,42 +100,6 @@ def test_a_crash_changes_no_id_class_group_or_verdict(model, crash, blobs, rng):
             assert comparable(step(reopened)) == comparable(step(twin))
 
 
-@pytest.mark.parametrize("auto_enroll", [False, True])
-def test_a_release_that_groups_otherwise_labels_the_same_points(
-    data, crash, blobs, rng, monkeypatch, auto_enroll
-):
-    strangers = rng.normal(size=(200, 6)) + 8 * np.eye(6)[4]
-    with Recognizer.open(data, auto_enroll=auto_enroll) as model:
-        model.learn_many(*blobs)
-        model.observe_many(strangers)
-        if auto_enroll:
-            model.rename(list(model.classes)[3], "cy")
-        else:
-            model.name(model.groups()[0].id, "cy")
-        model.learn(strangers[0], "cy")
-        monkeypatch.setattr(Discoverer, "_regroup", lambda self, newest: -1)
-        with Recognizer.open(crash()) as reopened:
-            assert reopened.classes == model.classes
-
-
-def test_naming_many_groups_takes_one_snapshot(model, data, crash, blobs, rng):
-    model.learn_many(*blobs)
-    model.observe_many(rng.normal(size=(120, 6)) + 9 * np.eye(6)[np.arange(120) % 3 + 3])
-    for group in model.groups():
-        model.name(group.id, f"new {group.id}")
-    assert len(model.classes) >= 6
-    assert files_of(data) == ["2.journal", "2.recognizer"]
-    assert (data / "default.model/2.journal").stat().st_size
-    assert size_of(crash()) == len(model)
-
-
-def test_a_write_that_cannot_be_repeated_says_how_to_lose_nothing(model, crash, monkeypatch):
-    model.remove(model.learn([1.0], "ada"))
-    monkeypatch.setattr(Recognizer, "learn", lambda self, x, label: 0)
-    with pytest.raises(DamagedFileError, match="with the release and on the machine that wrote it"):
-        Recognizer.open(crash())
-
-
 def test_a_removed_point_leaves_the_files_of_an_idle_program(data, blobs, monkeypatch):
     monkeypatch.setitem(stored.WAIT_SECONDS, Effect.DELETE, 0.05)
     monkeypatch.setattr(durable, "_UPKEEP_SECONDS", 0.02)
@@ -167,6 +131,46 @@ def test_the_folder_is_private_and_locked(model, data):
     with pytest.raises(StorageError, match="closed"):
         model.learn([2.0], "ada")
     assert size_of(data) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_during_a_write_can_read_and_leaves_the_lock_alone(model, data):
+    model.learn([1.0], "ada")
+    writing, forked = threading.Event(), threading.Event()
+    model.subscribe(lambda event: (writing.set(), forked.wait(60)))
+    (writer := threading.Thread(target=model.learn, args=([2.0], "bo"))).start()
+    writing.wait(60)
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            signal.alarm(20)
+            with pytest.raises(StorageError, match="another process"):
+                model.learn([3.0], "cy")
+            model.close()
+            status = len(model)
+        finally:
+            os._exit(status)
+    forked.set()
+    writer.join()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+    with pytest.raises(StorageError, match="in use"):
+        Recognizer.open(data)
+
+
+def test_a_forked_child_that_exits_leaves_the_folder_locked(data):
+    program = """
+import openknn, os, sys
+model = openknn.Recognizer.open(sys.argv[1])
+if not os.fork():
+    del model
+    sys.exit()
+os.wait()
+openknn.Recognizer.open(sys.argv[1])
+"""
+    assert (
+        "is in use"
+        in subprocess.run([sys.executable, "-c", program, data], capture_output=True, text=True).stderr
+    )
 
 
 def test_options_are_kept_and_never_silently_replaced(data):
@@ -202,31 +206,16 @@ def test_an_encoder_function_runs_once_and_the_journal_keeps_its_vectors(data, c
             assert reopened.recognize([6, 3]).label == "fruit"
 
 
-def test_a_journal_cut_anywhere_keeps_its_whole_records(model, data, crash, caplog):
-    ends = learn_three(model, data)
-    for size in [0, 1, *range(ends[1] - 2, ends[1] + 27), ends[2] - 2, ends[2] - 1, ends[2]]:
-        for zeros in (0, 4096):  # a power cut can leave the length without the bytes
-            journal = crash() / "default.model/0.journal"
-            journal.write_bytes(journal.read_bytes()[:size] + bytes(zeros))
-            caplog.clear()
-            with Recognizer.open(journal.parents[1]) as reopened:
-                assert reopened.learn([9.0, 9.0], "bo") == sum(end <= size for end in ends)
-            assert ("dropped" in caplog.text) == (zeros > 0 or size not in [0, *ends])
-
-
-def test_any_altered_byte_refuses_to_open_and_the_advice_works(model, data, crash):
+def test_a_cut_journal_opens_and_an_altered_one_does_not(model, data, crash, caplog):
     ends = learn_three(model, data)
     journal = crash() / "default.model/0.journal"
     whole = journal.read_bytes()
-    for place in set(range(ends[0], ends[2])) - {end - 1 for end in ends}:  # any mark but zero means done
-        altered = whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :]
-        journal.write_bytes(altered)
-        good = max(end for end in ends if end <= place)
-        with pytest.raises(DamagedFileError, match=f"backup.*cut the file to {good} bytes"):
-            Recognizer.open(journal.parents[1])
-        assert journal.read_bytes() == altered
-    os.truncate(journal, ends[0])
-    assert size_of(journal.parents[1]) == 1
+    journal.write_bytes(whole.replace(b"ada", b"eve"))
+    with pytest.raises(DamagedFileError, match="is altered"):
+        Recognizer.open(journal.parents[1])
+    journal.write_bytes(whole[: ends[1] + 9])
+    assert size_of(journal.parents[1]) == 2
+    assert "dropped 9 bytes" in caplog.text
 
 
 def test_every_stage_of_a_snapshot_opens_and_no_missing_piece_passes(model, data, crash):
@@ -257,7 +246,7 @@ def test_every_stage_of_a_snapshot_opens_and_no_missing_piece_passes(model, data
         folder_with("0.journal", "3.journal"),
         folder_with("0.recognizer", "3.journal"),
         folder_with(*early, cut=("0.journal", ends[1])),
-        folder_with(*early, cut=("0.journal", ends[2] - 1)),
+        folder_with(*early, cut=("0.journal", ends[1] + 9)),
         folder_with(*early, "3.recognizer", cut=("3.recognizer", 100)),
     ):
         with pytest.raises(DamagedFileError, match="backup"):

@@ -19,7 +19,7 @@ import pytest
 import zmq
 
 from openknn import Recognizer, errors
-from openknn.service import sockets
+from openknn.service import inlets, sockets
 from openknn.service.operations import OPERATIONS
 from openknn.service.protocol import MAX_UNPACKED_BYTES
 from tests.service import malformed
@@ -80,6 +80,7 @@ def test_every_result_can_be_spelled_in_json(ask, blobs):
         ({"op": "learn", "x": [1], "label": "a", "wieght": 2}, "bad_input", "unknown field `wieght`"),
         ({"op": "recognize", "x": [1, "2"]}, "bad_input", "$.x[1]"),
         ({"op": "remove", "id": 3}, "not_found", "3"),
+        ({"op": "observe", "x": [1], "meta": json.loads("[" * 200 + "]" * 200)}, "limit", "nest"),
         ({"op": "recognize", "x": [0] * 65_537}, "limit", "65536"),
     ],
 )
@@ -177,9 +178,9 @@ def test_a_peer_that_never_reads_holds_up_nobody_and_is_counted(server, client, 
 
 
 def test_large_replies_that_are_not_read_are_limited_in_bytes(open_socket, monkeypatch):
-    monkeypatch.setattr(sockets, "MAX_UNREAD_BYTES", 5 * 2**20)
+    monkeypatch.setattr(inlets, "MAX_UNREAD_BYTES", 5 * 2**20)
     with sockets.Sockets(None) as opener:
-        inlet = sockets.Inlet(opener.open("router", "tcp://127.0.0.1:*"), None)
+        inlet = inlets.Inlet(opener.open("router", "tcp://127.0.0.1:*"), None)
         peers = [open_socket(zmq.DEALER, inlet.socket.last_endpoint, rcvhwm=1, rcvbuf=4096) for _ in range(2)]
         calls = []
         for peer in peers:

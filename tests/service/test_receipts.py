@@ -6,8 +6,9 @@ import shutil
 import pytest
 
 from openknn.service import receipts
+from openknn.service.calls import Call
 from openknn.service.catalog import Catalog
-from openknn.service.dispatch import Call, Dispatcher
+from openknn.service.dispatch import Turn
 
 LEARN = {"op": "learn", "x": [1.0], "label": "ada"}
 
@@ -22,12 +23,9 @@ def catalog(tmp_path):
 
 def turn(catalog, *requests):
     """The results, or the error codes, of requests that were all waiting at once."""
-    dispatcher, calls = (
-        Dispatcher(catalog),
-        [Call(json.dumps(request).encode(), True) for request in requests],
-    )
-    dispatcher.answer(calls, streamed=False)
-    dispatcher.commit()
+    calls = [Call(json.dumps(request).encode(), route=[b"peer"]) for request in requests]
+    assert all(call.admit() for call in calls)
+    Turn(catalog, "default", calls).run()
     replies = [json.loads(call.codec.encode(call.reply)) for call in calls]
     return [reply["result"] if reply["ok"] else reply["error"]["code"] for reply in replies]
 

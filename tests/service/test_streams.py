@@ -1,9 +1,11 @@
 """The server between other programs' PUSH, PULL, PUB and SUB sockets."""
 
+import socket
 import tempfile
 import time
 import urllib.parse
 import urllib.request
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -12,8 +14,11 @@ import zmq
 
 from openknn import Client, Recognizer
 from openknn.errors import ServiceError
+from openknn.service import sockets, watch
+from openknn.service.outlets import MAX_BACKLOG
 from openknn.service.process import ServerProcess
-from openknn.service.sockets import MAX_BACKLOG
+from openknn.service.sockets import Sockets
+from openknn.service.tally import Tally
 
 
 @pytest.fixture
@@ -89,15 +94,59 @@ def test_sub_never_waits_and_counts_what_it_drops(at, open_socket):
         assert (first["key"], first["number"]) == (50, 51)
         client.learn([1.0], "ada")
         assert subscriber.recv_json()["label"] == "ada"
+        client.recognize([1.0])
+        assert settled(lambda: client.stats()["verdicts"].get("known", 0)) == 1
 
         url = server.log.partition("metrics at ")[2].split()[0]
         assert url.startswith("http://127.0.0.1:")
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
             metrics = response.read().decode()
         assert 'openknn_dropped_total{socket="output"} 50.0' in metrics
-        assert 'openknn_model_size{model="default"} 1.0' in metrics
+        assert "openknn_open_points 1.0" in metrics
+        assert 'openknn_request_seconds_bucket{le="+Inf",op="learn"} 1.0' in metrics
+        assert 'openknn_verdicts_total{status="known"} 1.0' in metrics
+        assert "default" not in metrics
         port = urllib.parse.urlsplit(url).port
-        with pytest.raises(ServiceError, match=f"metrics on port {port}"), exporting(dict, port):
+        with (
+            pytest.raises(ServiceError, match=f"metrics on port {port}"),
+            exporting(SimpleNamespace(tally=Tally(), gauges=dict), "127.0.0.1", port),
+        ):
             pass
         assert not (server.folder / "data").exists()
         assert server.stop() == 0
+
+
+@pytest.mark.parametrize("connects", [False, True])
+def test_a_producer_that_closes_while_the_queue_is_full_loses_nothing(at, monkeypatch, connects):
+    monkeypatch.setattr(sockets, "QUEUE_LENGTH", 5)
+    with Sockets(None) as opener:
+        inlet = opener.open("pull", "connect:" * connects + at("in"))
+        inlet.rcvtimeo = 20_000
+        with zmq.Context() as context, context.socket(zmq.PUSH) as producer:
+            (producer.bind if connects else producer.connect)(at("in"))
+            for number in range(100):
+                producer.send(b"%500d" % number)
+        time.sleep(0.1)  # for the hang-up to arrive before there is room
+        assert [int(inlet.recv()) for _ in range(100)] == list(range(100))
+
+
+def test_an_input_connects_again_after_a_protocol_error(open_socket, caplog, monkeypatch):
+    monkeypatch.setattr(watch, "_PATIENCE_SECONDS", 0.05)
+    with Sockets(None) as opener:
+        with socket.create_server(("127.0.0.1", 0)) as impostor:
+            address = f"tcp://127.0.0.1:{impostor.getsockname()[1]}"
+            inlet = opener.open("pull", f"connect:{address}")
+            with impostor.accept()[0] as connection:
+                connection.sendall(
+                    b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NO SUCH MECHANISM".ljust(52, b"\0")
+                )
+                while connection.recv(100):
+                    pass
+        producer = open_socket(zmq.PUSH, address, bind=True)
+        assert not producer.poll(300, zmq.POLLOUT)  # ZeroMQ alone has given up
+        deadline = time.monotonic() + 60
+        while not producer.poll(20, zmq.POLLOUT) and time.monotonic() < deadline:
+            opener.look_after()
+        producer.send(b"hello", zmq.DONTWAIT)
+        assert inlet.recv() == b"hello"
+    assert f"a handshake on {address} failed" in caplog.text

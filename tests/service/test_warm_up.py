@@ -1,30 +1,50 @@
+"""After `openknn compile` nothing compiles, and after a server's start nothing even loads."""
+
 import subprocess
 import sys
 
-import pytest
-
 PROGRAM = """
-import gc, sys, numba, numpy as np
-from openknn import Recognizer
-from openknn.service.warm_up import wake, warm_up
+import gc, numba, numpy as np
+from openknn import Density, EntityResolver, Recognizer, Regressor, Store, Tracker
+from openknn.cli.main import main
+from openknn.service.warm_up import warm_up
 
 def kernels():
     found = (each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher))
-    return {kernel.__name__ for kernel in found if kernel.signatures}
+    return {(kernel.__name__, str(types)) for kernel in found for types in kernel.signatures}
 
-model, y = Recognizer(metric=sys.argv[1] or None, max_points=100), np.arange(300) % 3
-warm_up("recognizer")
-wake("recognizer", model)
-ready, X = kernels(), np.random.default_rng(0).normal(size=(300, 20)) + 9 * np.eye(20)[y]
-model.remove(model.learn(X[0], 0))
-model.learn_many(X, y)
-model.observe_many(X[:, ::-1])
-model.groups()
-model.forget(0)
+warm_up()
+ready, rng = kernels(), np.random.default_rng(1)
+for count, width, options in [
+    (300, 20, {"max_points": 100}),
+    (300, 20, {"metric": "manhattan"}),
+    (300, 20, {"metric": "cosine"}),
+    (2_500, 3, {}),
+]:
+    model, y = Recognizer(**options), np.arange(count) % 3
+    X = rng.normal(size=(count, width)) + 9 * np.eye(width)[y]
+    model.remove(model.learn(X[0], 0))
+    model.learn_many(X, y)
+    model.observe_many(X[:300, ::-1])
+    model.groups()
+    model.forget(0)
+EntityResolver().add_many([{"name": "Ada Lovelace"}, {"name": "Ada Lovelase"}])
+tracker = Tracker()
+for step in range(20):
+    tracker.update([[step, 0, step + 9, 20]])
+assert kernels() == ready, kernels() - ready
+
+main(["compile"], standalone_mode=False)
+ready, density, regressor, store = kernels(), Density(), Regressor(), Store()
+density.learn_many(X[:100])
+density.log_density(X[0])
+regressor.learn_many(X[:100], y[:100])
+regressor.predict(X[0])
+store.add_many(X)
+store.within(X[0], 1.0)
 assert kernels() == ready, kernels() - ready
 """
 
 
-@pytest.mark.parametrize("metric", ["", "manhattan"])
-def test_no_client_of_an_empty_model_waits_for_a_kernel(metric):
-    subprocess.run([sys.executable, "-c", PROGRAM, metric], check=True)
+def test_no_later_call_waits_for_a_kernel():
+    subprocess.run([sys.executable, "-c", PROGRAM], check=True)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from openknn.cli.terminal import counted, listed
+
 
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
@@ -18,4 +20,4 @@ def backup(folder: Path, address: str | None) -> None:
         client.ping()
         client.timeout = 3_600
         names = client.backup(folder)
-    click.echo(f"Copied to {folder}: {', '.join(names)}")
+    click.echo(f"Copied {counted(len(names), 'model')} to {folder}: {listed(names)}")

@@ -1,6 +1,7 @@
 """`openknn serve`."""
 
 import logging
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,23 @@ def _stream(name: str, patterns: list[str], help: str) -> Any:
     )
 
 
+def _parsed_place(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65_535:
+        raise click.BadParameter(
+            f"{text!r} is neither a port, such as 9100, nor a host and one, 0.0.0.0:9100"
+        )
+    return host or "127.0.0.1", int(port)
+
+
+def _parsed_bytes(context: click.Context, parameter: click.Parameter, text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT])(?:i?B)?", text, re.IGNORECASE)):
+        raise click.BadParameter(f"{text!r} is not a size with a unit, such as 512M or 8G")
+    return int(float(match[1]) * 1_024 ** (1 + "KMGT".index(match[2].upper())))
+
+
 @click.command(context_settings={"auto_envvar_prefix": "OPENKNN"})
 @click.option(
     "--bind", metavar="ADDRESS", help="ipc://PATH or tcp://HOST:PORT.  [default: an owner-only socket]"
@@ -30,8 +48,16 @@ def _stream(name: str, patterns: list[str], help: str) -> Any:
     help="Where the models are kept.  [default: ~/.local/share/openknn/data]",
 )
 @click.option("--memory", is_flag=True, help="Keep nothing on disk.")
+@click.option(
+    "--budget",
+    default="1G",
+    show_default=True,
+    callback=_parsed_bytes,
+    metavar="SIZE",
+    help="The memory for open models. Past it, idle ones are closed.",
+)
 @options.settings
-@click.option("--load", type=_FILE, help="Start a new default model from this saved file.")
+@click.option("--load", type=_FILE, help="If the default model is new, start it from this saved file.")
 @_stream("--input", ["pull", "sub"], "Also take requests from this socket.")
 @click.option("--topic", default="", help="What a sub input subscribes to.")
 @_stream("--output", ["push", "pub"], "Send the replies to the input's requests here.")
@@ -39,8 +65,12 @@ def _stream(name: str, patterns: list[str], help: str) -> Any:
 @click.option("--key", type=_FILE, help="The server's .key_secret file. Every socket then asks for keys.")
 @click.option("--allow-read", type=_KEYS, multiple=True, help="A client's .key file, or a folder of them.")
 @click.option("--allow-write", type=_KEYS, multiple=True, help="The same, for clients that may also write.")
+@click.option("--access", type=_FILE, help="A TOML file that limits keys to some models.")
 @click.option(
-    "--metrics", type=click.IntRange(0, 65535), metavar="PORT", help="Serve Prometheus on loopback."
+    "--metrics",
+    callback=_parsed_place,
+    metavar="[HOST:]PORT",
+    help="Serve Prometheus, by default on loopback.",
 )
 @click.option(
     "--ray", metavar="ADDRESS", help='Keep the points on this Ray cluster: HOST:PORT, "auto" or "local".'
@@ -54,6 +84,7 @@ def serve(
     key: Path | None,
     allow_read: tuple[Path, ...],
     allow_write: tuple[Path, ...],
+    access: Path | None,
     ray: str | None,
     shards: int | None,
     **others: Any,
@@ -62,13 +93,14 @@ def serve(
 
     A stream's socket binds its address, or connects to it when written connect:ADDRESS. Each option can also
     come from the environment: OPENKNN_BIND, OPENKNN_ALLOW_READ and so on, and OPENKNN_SETTINGS for --set.
+    SIGHUP reloads the lists of keys.
     """
-    from openknn.service import addresses, server
-    from openknn.service.keys import Access
+    from openknn.service import addresses, keys, server
+    from openknn.service.access import Access
 
     if memory and data:
         raise click.UsageError("--memory keeps nothing on disk; leave it out, or leave out --data")
-    if (allow_read or allow_write) and not key:
+    if (allow_read or allow_write or access) and not key:
         raise click.UsageError("a list of clients needs the server's own --key; `openknn keygen` makes one")
     if bool(ray) != bool(shards):
         raise click.UsageError("--ray and --shards go together; give both or neither")
@@ -84,7 +116,7 @@ def serve(
         bind=bind or addresses.default_address(),
         data=None if memory else data or addresses.home() / "data",
         options=settings,
-        access=Access(key, allow_read, allow_write) if key else None,
+        access=Access(keys.key_pair(key), allow_read, allow_write, access) if key else None,
         **others,
     )
     server.serve(chosen)
