@@ -8,6 +8,7 @@ import numpy as np
 from openknn import archive
 from openknn.checks import as_matrix, as_vector
 from openknn.metric.base import Metric
+from openknn.migration.network import upgraded
 from openknn.search.embedding import Embedding
 
 Layers = Sequence[tuple[Any, Any]]
@@ -28,6 +29,9 @@ class Network(Metric):
         Subtracted from the input, and multiplied.
     stacks : sequence of sequences of (matrix, bias)
     shortcut : array of shape (n_features, n_kept)
+    lift : float
+        Added to the first output before the whole is scaled. Scaling alone would merge all the points of
+        one direction, however far out. A large lift keeps their distances in proportion.
 
     Examples
     --------
@@ -36,8 +40,11 @@ class Network(Metric):
     array([[0.8, 0.6]], dtype=float32)
     """
 
-    def __init__(self, origin: Any, scale: Any, stacks: Sequence[Layers], shortcut: Any) -> None:
+    def __init__(
+        self, origin: Any, scale: Any, stacks: Sequence[Layers], shortcut: Any, lift: float = 0
+    ) -> None:
         self.width = len(origin)
+        self._lift = float(as_vector([lift], 1)[0])
         self._entry = Embedding(self.width, origin=origin, scale=scale)
         self._shortcut = Embedding(self.width, matrix=shortcut)
         self._stacks = [_Stack(self.width, layers, len(stacks) ** -0.5) for layers in stacks]
@@ -53,21 +60,26 @@ class Network(Metric):
 
     def state(self) -> archive.State:
         return {
+            "format": 2,
             "origin": self._entry.origin,
             "scale": self._entry.scale,
             "stacks": [[(layer.matrix, bias) for layer, bias in stack.layers] for stack in self._stacks],
             "shortcut": self._shortcut.matrix,
+            "lift": self._lift,
         }
 
     @classmethod
     @archive.restoring()
     def from_state(cls, state: archive.State) -> Self:
-        return cls(**state)
+        state = state if "format" in state else upgraded(state)
+        return cls(*(state[name] for name in ("origin", "scale", "stacks", "shortcut", "lift")))
 
     def _forward(self, X: np.ndarray) -> np.ndarray:
         inputs = _apply(self._entry, X)
         parts = [*(stack.forward(inputs) for stack in self._stacks), _apply(self._shortcut, inputs)]
-        return _apply(self._exit, np.concatenate(parts, axis=1))
+        joined = np.concatenate(parts, axis=1)
+        joined[:, 0] += self._lift
+        return _apply(self._exit, joined)
 
 
 class _Stack:

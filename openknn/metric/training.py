@@ -23,6 +23,8 @@ _MARGIN = 0.4
 _NOISE = 0.8  # of the usual distance to the nearest classmate
 _STRANGER_COSINE, _STRANGER_WEIGHT = 0.5, 0.5
 _SAMPLE = 4_000
+_LIFT = 30  # far beyond the usual length of an output
+_FEWEST_TO_LIFT = 8  # outputs of the stacks: lifting uses one up
 
 
 class Recipe(NamedTuple):
@@ -53,7 +55,9 @@ class Recipe(NamedTuple):
                     (each.weight.numpy(force=True).T, each.bias.numpy(force=True)) for each in trained
                 ]
                 members.append([(entry @ first, bias), *rest])
-        return Network(job.start.centre, job.start.scale, members, shortcut)
+        return Network(
+            job.start.centre, job.start.scale, members, shortcut, _LIFT * (n_outputs >= _FEWEST_TO_LIFT)
+        )
 
     def _train(self, job: Job, n_outputs: int) -> Any:
         examples, rng = job.examples, job.rng

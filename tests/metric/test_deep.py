@@ -52,6 +52,15 @@ def test_the_seed_decides_and_the_callers_seed_is_left_alone(rng, torch):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+def test_a_stranger_far_beyond_a_class_is_not_taken_for_it(rng, torch):
+    y = np.repeat([0, 1, 2], [200, 200, 6])
+    X = np.array([[0, 0], [0, 5], [100, 0]])[y] + rng.normal(size=(len(y), 2)) * [0.1, 1]
+    metric = deep(X, y, steps=20, report=False)
+    points = metric.transform(X)
+    beyond = np.linalg.norm(points - metric.transform([[200, 0]]), axis=1).min()
+    assert beyond > np.linalg.norm(points[y == 0].mean(axis=0) - points[y == 1].mean(axis=0))
+
+
 def test_wide_data_and_awkward_classes(rng, torch):
     X = rng.normal(size=(7, 300))
     for y in "aabbccd", "aaaaaab":
@@ -83,16 +92,18 @@ def test_a_model_with_a_network_loads_and_runs_without_pytorch(rng, torch, tmp_p
 def test_a_network_matches_its_formula_alone_and_in_a_batch(rng):
     origin, scale, shortcut = rng.normal(size=5), rng.random(5), rng.normal(size=(5, 2))
     layers = [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in [(5, 70), (70, 3)]]
-    network, X = Network(origin, scale, [layers, layers], shortcut), rng.normal(size=(9, 5))
+    network, X = Network(origin, scale, [layers, layers], shortcut, 3), rng.normal(size=(9, 5))
 
     def unit(rows):
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     inputs = (X - origin) * scale
     outputs = np.maximum(inputs @ layers[0][0] + layers[0][1], 0) @ layers[1][0] + layers[1][1]
-    np.testing.assert_allclose(
-        network.transform(X), unit(np.c_[unit(np.c_[outputs, outputs]), inputs @ shortcut]), atol=1e-5
-    )
+    joined = np.c_[unit(np.c_[outputs, outputs]), inputs @ shortcut]
+    np.testing.assert_allclose(network.transform(X), unit(joined + 3 * np.eye(8)[0]), atol=1e-5)
+    assert np.array_equal(Network.from_state(network.state()).transform(X), network.transform(X))
+    format_1 = {key: value for key, value in network.state().items() if key not in ("format", "lift")}
+    np.testing.assert_allclose(Network.from_state(format_1).transform(X), unit(joined), atol=1e-5)
     assert np.array_equal(network.transform(X[2:3]), network.transform(X)[2:3])
     with pytest.raises(InputError, match="for 5 features"):
         Network(origin, scale, [layers[::-1]], shortcut)
