@@ -128,6 +128,8 @@ class Account:
 
     def observe_many(self, model):
         rows = self.rows(25, [self.random.randrange(6)] * 25)
+        if "auto_enroll" in model.options:  # a ref's observation could become an example within the batch
+            rows[1][:] = [None if self.id_of(ref) is not None else ref for ref in rows[1]]
         return "observe_many", rows, lambda _: self.store(None, "observed", *rows)
 
     def remove(self, model):
@@ -272,7 +274,7 @@ def test_any_calls_leave_a_whole_model_that_holds_what_it_should(seed, tmp_path)
             apply and apply(results[0])
             account.check(model, name, before[2])
 
-        lines = [chance.randint(1, n_lines), chance.randint(1, 60)][: chance.choice([1, 2])]
+        lines = [1 + int(chance.random() * n_lines), chance.randint(1, 60)][: chance.choice([1, 2])]
         error = chance.choice([KeyboardInterrupt, MemoryError])
         was_broken = broken_off(lambda: outcome(twin, name, arguments), *lines, error=error) is None  # noqa: B023
         twin.check()
