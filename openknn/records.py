@@ -58,7 +58,7 @@ def as_record(ref: Any, meta: Any, session: Any, text: Any = None) -> Record | N
         None if ref is None else as_ref(ref),
         None if meta is None else as_meta(meta),
         None if session is None else as_session(session),
-        None if text is None else _as_text(text.encode(errors="replace").decode(), "text", MAX_TEXT_LENGTH),
+        None if not text else _as_text(text.encode(errors="replace").decode(), "text", MAX_TEXT_LENGTH),
     )
 
 
@@ -67,7 +67,8 @@ def as_records(count: int, refs: Any, metas: Any, sessions: Any, texts: Any) -> 
     given = {"refs": refs, "metas": metas, "sessions": sessions, "texts": texts}
     if all(values is None for values in given.values()):
         return None
-    columns = [as_column(values, name, count) for name, values in given.items()]
+    given["metas"] = rows_of(metas)
+    columns = [list(map(gap_as_none, as_column(values, name, count))) for name, values in given.items()]
     shared: dict[Record | None, Record | None] = {}  # the rows of a session mostly have one and the same
     return for_each_row(lambda *fields: shared.setdefault(new := as_record(*fields), new), *columns)
 
@@ -76,12 +77,19 @@ def as_column(values: Any, name: str, count: int | None = None) -> list[Any]:
     """A list, array or column of a frame as a list with one entry for each row. None stands for all None."""
     if values is None:
         return [None] * (count or 0)
-    if not is_several(values) or isinstance(values, set | frozenset):
+    if not is_several(values) or isinstance(values, set | frozenset) or hasattr(values, "columns"):
         raise InputError(f"{name} must be a sequence with one for each row, not {reprlib.repr(values)}")
     column = values.tolist() if hasattr(values, "tolist") else list(values)
     if count is not None and len(column) != count:
         raise InputError(f"got {count} rows but {len(column)} {name}; give one for each row")
     return column
+
+
+def rows_of(values: Any) -> Any:
+    """A frame as a dict for each row, as iterating over it would give its columns. Anything else as it is."""
+    if not hasattr(values, "columns"):
+        return values
+    return values.to_dict("records") if hasattr(values, "iloc") else values.to_dicts()
 
 
 def is_several(values: Any) -> bool:
@@ -151,6 +159,11 @@ def _plain(value: Any, depth: int) -> Any:
     if (type(value) is int and -(2**63) <= value < 2**63) or (type(value) is float and math.isfinite(value)):
         return value
     raise InputError(f"meta holds {reprlib.repr(value)}, which JSON cannot; convert it to text or None")
+
+
+def gap_as_none(value: Any) -> Any:
+    """pandas marks a missing cell by NaN."""
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _python_twin(value: Any) -> Any:

@@ -21,6 +21,10 @@ _Result = TypeVar("_Result")
 _owners: "weakref.WeakSet[Transactional]" = weakref.WeakSet()
 
 
+class Checkpoint(tuple):
+    """A first step that restores everything by itself, so that a long call need not log all its changes."""
+
+
 class UndoLog(deque):
     """Steps, each a function and its arguments.
 
@@ -48,6 +52,12 @@ class UndoLog(deque):
     def keep_rows(self, array: Any, rows: Any) -> None:
         self.append((array.__setitem__, rows, array[rows].copy()))
 
+    def trim(self) -> None:
+        """Drop the steps that a `Checkpoint` makes needless. Call it where the model is whole."""
+        if self and isinstance(self[0], Checkpoint):
+            while len(self) > 1:
+                self.pop()
+
     def roll_back(self) -> None:
         while self:
             function, *arguments = self[-1]
@@ -59,7 +69,7 @@ NO_UNDO = UndoLog(maxlen=0)  # for scratch copies, which a failed call simply dr
 
 
 class Transactional:
-    """A model that threads may share, whose methods are marked `reading` or `changing`."""
+    """A model that threads may share, whose methods are marked `reading`, `peeking` or `changing`."""
 
     _waiting: Sized = ()  # what `_deliver` hands on once a change is final
 
@@ -84,12 +94,14 @@ class Transactional:
         self._mend()
         self._is_broken_off = False
 
-    def _check_no_change_is_open(self) -> None:
-        if self._undo:
+    def _prepare(self) -> None:
+        """Make sure of a whole model, where the last call was broken off or is still under way."""
+        if not self._is_broken_off:
             raise OpenKNNError(
                 "this call interrupts another that is changing the model, as from a signal handler;"
                 " set a flag there, and make the call once the other has returned"
             )
+        self._recover()
 
 
 def reading(
@@ -100,9 +112,22 @@ def reading(
     @functools.wraps(method)
     def call(self: _Owner, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         with self._lock:
+            if self._is_broken_off or self._undo:
+                self._prepare()
+            return method(self, *args, **kwargs)
+
+    return call
+
+
+def peeking(method: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Result]:
+    """`reading`, for a size or the like, which is safe to read in the middle of a change too."""
+
+    @functools.wraps(method)
+    def call(self: _Owner) -> _Result:
+        with self._lock:
             if self._is_broken_off:
                 self._recover()
-            return method(self, *args, **kwargs)
+            return method(self)
 
     return call
 
@@ -115,10 +140,8 @@ def changing(
     @functools.wraps(method)
     def call(self: _Owner, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         with self._write_lock:
-            if self._is_broken_off:
-                self._recover()
-            if self._undo:
-                self._check_no_change_is_open()
+            if self._is_broken_off or self._undo:
+                self._prepare()
             try:
                 result = method(self, *args, **kwargs)
                 self._undo.clear()

@@ -90,6 +90,23 @@ def test_a_recognizer_that_grows_at_every_line(size):
     assert_all_or_nothing(model, lambda model: model.learn(x, "new", ref="new"), view, 150)
 
 
+def test_a_long_batch_on_a_stream_is_undone_from_a_checkpoint():
+    world, events, longest = World(), [], []
+    model, (X, y) = trained(*world.draw(60, range(3)), half_life=200, drift=True), world.draw(1_100, range(5))
+    model.subscribe(events.append)
+    before, twin = model.examples(), copy.deepcopy(model)
+    n_lines = broken_off(lambda: twin.learn_many(X, y))
+    assert broken_off(lambda: model.learn_many(X, y), n_lines * 3 // 4) is None
+    assert (model.examples(), events) == (before, [])
+    model._model.undo.trim = lambda trim=model._model.undo.trim: (longest.append(len(model._undo)), trim())
+    model.learn_many(X, y)
+    assert (model.examples(), {3, 4} <= {getattr(each, "label", None) for each in events}) == (
+        twin.examples(),
+        True,
+    )
+    assert max(longest) < 300
+
+
 def test_memory_that_runs_out_while_arrays_grow(monkeypatch):
     world, allocate = World(), buffer._allocate
     for failing in range(1, 9):
@@ -156,16 +173,20 @@ def test_a_child_forked_while_a_thread_learns_has_the_model_as_it_was():
     assert model.classes[7] == 15
 
 
-def test_a_signal_handler_cannot_save_or_change_half_a_change(tmp_path):
+def test_a_signal_handler_cannot_use_half_a_change(tmp_path):
     world, metric, refusals = World(), Stalling(), []
     model = trained(*world.each(10, range(3)), metric=metric)
 
     def handler():
-        for call in lambda: model.save(tmp_path / "model"), lambda: model.remove(0):
+        for call in (
+            lambda: model.save(tmp_path / "model"),
+            lambda: model.remove(0),
+            lambda: model.recognize(world.centres[0]),
+        ):
             with pytest.raises(OpenKNNError, match="signal handler") as refusal:
                 call()
             refusals.append(refusal)
 
     metric.during = handler
     model.learn_many(*world.each(15, [7]))
-    assert (len(refusals), len(model), list(tmp_path.iterdir())) == (2, 45, [])
+    assert (len(refusals), len(model), list(tmp_path.iterdir())) == (3, 45, [])

@@ -13,6 +13,7 @@ from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError
 from openknn.inputs import text
 from openknn.inputs.columns import Named, as_named, match
+from openknn.records import rows_of
 from openknn.search.space import quick_vector
 
 
@@ -100,7 +101,7 @@ class Intake:
             raise InputError(f"expected a batch, got {reprlib.repr(items)}; wrap a single item in a list")
         if isinstance(encoder, str):
             return text.encode(encoder, items, self._fingerprint)
-        items = _items(items)
+        items = list(rows_of(items))
         if hasattr(encoder, "encode") and items:
             return encoder.encode(items)
         return [_one_row(encoder(item)) for item in items]
@@ -148,12 +149,6 @@ def _is_named_kind(kind: type) -> bool:
 def _needs_own_check(kind: type) -> bool:
     """Rows with names, tensors and sparse rows, which numpy cannot stack."""
     return _is_named_kind(kind) or hasattr(kind, "detach") or hasattr(kind, "toarray")
-
-
-def _items(batch: Any) -> list[Any]:
-    if hasattr(batch, "columns"):  # iterating over a frame would give its columns
-        return batch.to_dict("records") if hasattr(batch, "iloc") else batch.to_dicts()
-    return list(batch)
 
 
 def _one_row(vector: Any) -> Any:

@@ -178,6 +178,8 @@ def _unchanged(
         )
     for id, vector, code, weight, origin, _ in zip(*held, strict=True):
         row = rows[id]
+        fades = model.options.half_life or model.options.max_points
+        weight = examples.weights[row] if fades else weight
         is_alike = (code, weight, origin) == (
             model.codebook.code_of(labels[row]),
             examples.weights[row],

@@ -76,6 +76,9 @@ class Subscribers:
 
         return unsubscribe
 
+    def take_over(self, other: "Subscribers") -> None:
+        self._callbacks = other._callbacks
+
     def post(self, event: Event) -> None:
         if self._callbacks:
             self._undo.append((self._keep_first, len(self.waiting)))

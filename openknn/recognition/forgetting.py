@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from openknn.errors import InputError, NotFoundError
+from openknn.labels import Label
 from openknn.recognition.discovery.attribution import observations_of
 from openknn.recognition.model import Model
-from openknn.recognition.points.examples import class_of
+from openknn.recognition.points.examples import MIXED, class_of
 from openknn.recognition.results import Forgotten
-from openknn.records import Record, Session, as_session, columns_of, is_several
+from openknn.records import as_session, columns_of, is_several
 
 
 def forget(model: Model, labels: Any, session: Any) -> Forgotten:
@@ -34,40 +35,39 @@ def forget(model: Model, labels: Any, session: Any) -> Forgotten:
         model.drop_classes(codes)
         model.changed(count := size - model.size, erased=codes)
     else:
-        vacated, touched = _take_out_examples(model, in_session, as_session(session), codes)
+        vacated, touched = _take_out_examples(model, in_session, codes)
         model.changed(count := size - model.size, vacated, touched)
-    return Forgotten(count, observed.tolist(), refs)
+    return Forgotten(count, observed.tolist(), refs, [] if session is None else _mixed(model, codes))
 
 
 def _ids_in(model: Model, session: Any) -> np.ndarray:
     session = as_session(session)
     ids = [id for id, record in model.records.by_id.items() if record.session == session]
-    reserve, code = model.upkeep.sample.reserve, Record(session=session).session_code
-    if not ids and (reserve is None or code not in reserve.examples.sessions):
+    if not ids and not _mixed(model, []):
         raise NotFoundError(
             f"no point is of the session {reprlib.repr(session)}; `examples` shows those held"
         )
     return np.array(ids, np.int64)
 
 
-def _take_out_examples(
-    model: Model, ids: np.ndarray, session: Session, codes: list[int]
-) -> tuple[np.ndarray, list[int]]:
+def _mixed(model: Model, codes: list[int]) -> list[Label]:
+    """The classes, of these or of all, that have a point merged from several sessions."""
+    if model.gallery is None:
+        return []
+    mixed = np.unique(model.gallery.column("codes")[model.gallery.column("origins") & MIXED > 0]).tolist()
+    return [model.codebook.labels[code] for code in mixed if code in codes or not codes]
+
+
+def _take_out_examples(model: Model, ids: np.ndarray, codes: list[int]) -> tuple[np.ndarray, list[int]]:
     """Remove a session's labelled points, of these classes or of all.
 
     Return the codes that the gallery lost, and the classes that lost anything.
     """
 
-    def are_meant(own: np.ndarray) -> np.ndarray:
-        return np.isin(class_of(own), codes) | (not codes)
-
-    touched: set[int] = set()
-    if (reserve := model.upkeep.sample.reserve) is not None:  # by code, as a merged point has no record
-        kept = reserve.examples
-        goes = (kept.sessions == Record(session=session).session_code) & are_meant(kept.codes)
-        touched.update(kept.codes[goes].tolist())
-        model.keep_in_reserve(~goes)
-    slots = model.gallery.index.slots_of(ids)
-    ids, slots = ids[slots >= 0], slots[slots >= 0]
-    vacated = model.take_out(ids[are_meant(model.gallery.column("codes")[slots])])
-    return vacated, sorted(touched.union(class_of(vacated).tolist()))
+    gallery, reserve = model.gallery, model.upkeep.sample.reserve
+    slots = gallery.index.slots_of(ids)
+    meant = gallery.examples(slots[slots >= 0])
+    if reserve is not None:
+        meant = meant.joined(reserve.examples.take(np.isin(reserve.examples.ids, ids)))
+    meant = meant.take(np.isin(class_of(meant.codes), codes) | (not codes))
+    return model.take_out(np.unique(meant.ids)), np.unique(class_of(meant.codes)).tolist()

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from openknn.recognition.model import Model
-from openknn.recognition.points.examples import INFERRED, MERGED, TAUGHT, Examples, class_of
-from openknn.recognition.results import Example
+from openknn.recognition.points.examples import INFERRED, MIXED, TAUGHT, Examples, class_of
+from openknn.recognition.results import ORIGINS, Example
 from openknn.records import BLANK, as_session
 from openknn.settings import as_choice, as_count
 
-_NAMES = {TAUGHT: "taught", INFERRED: "self-labelled", MERGED: "merged", INFERRED | MERGED: "merged"}
-ORIGINS = ("taught", "self-labelled", "merged", "denied", "observed", "reserve")
+_NAMES = dict.fromkeys(range(2 * MIXED), "merged") | {TAUGHT: "taught", INFERRED: "self-labelled"}
 
 
 def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, limit: Any) -> list[Example]:
@@ -44,10 +43,8 @@ def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, li
         kept = reserve.examples
         found = kept.take(page(kept.ids, kept.codes, gallery.index.slots_of(kept.ids) < 0))
     elif origin not in ("observed", "reserve") and gallery is not None:
-        codes, flags = (
-            gallery.column("codes"),
-            [flag for flag, name in _NAMES.items() if origin in (None, name)],
-        )
+        codes = gallery.column("codes")
+        flags = [flag for flag, name in _NAMES.items() if origin in (None, name)]
         is_meant = (
             codes < 0 if origin == "denied" else (codes >= 0) & np.isin(gallery.column("origins"), flags)
         )

@@ -25,6 +25,8 @@ from openknn.recognition.verdict import NO_RECORDS, NONE, Verdict, Verdicts
 from openknn.records import NO_SESSION, Record, as_record, as_records, columns_of
 from openknn.transactions import NO_UNDO, UndoLog
 
+_LONG_BATCH = 1_024
+
 
 class Model:
     """All edits go through here. Each is logged in `undo`, and told to the parts that derive from the points.
@@ -57,6 +59,11 @@ class Model:
     @property
     def has_room_for_a_class(self) -> bool:
         return not self.options.max_points or len(self.codebook.codes) < self.options.max_points
+
+    def would_log_much(self, count: int) -> bool:
+        """Whether a batch is stored row by row, and so long that its undo steps would outweigh a copy."""
+        is_large = 8 * count >= self.size or count >= 2 * (self.options.half_life or count)
+        return bool(self.drifter or self.ageing) and count >= _LONG_BATCH and is_large
 
     # Input
 
@@ -179,6 +186,7 @@ class Model:
                 record = records and records[row]
                 examples.ids[row] = self.add(examples.vectors[row], labels[row], weight, record or None, id)
                 examples.codes[row] = self.codebook.codes[labels[row]]
+                self.undo.trim()
             return
         vacated = None if is_new.all() else self._renew(examples.ids[~is_new])
         count = np.count_nonzero(is_new)

@@ -23,11 +23,11 @@ from openknn.recognition.model import Model
 from openknn.recognition.options import Options, as_store
 from openknn.recognition.points.weights import as_weight, as_weights
 from openknn.recognition.pruning.pruner import Pruning, prune
-from openknn.recognition.results import Example, Forgotten, new_inputs
+from openknn.recognition.results import REEMBEDDED, Example, Forgotten, new_inputs
 from openknn.recognition.sync import Synced
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
 from openknn.records import Session, as_column, as_session
-from openknn.transactions import Transactional, UndoLog, changing, reading
+from openknn.transactions import Checkpoint, Transactional, UndoLog, changing, peeking, reading
 
 
 class Recognizer(Transactional):
@@ -147,6 +147,8 @@ class Recognizer(Transactional):
         """`learn` for each row, with one entry for each in the other arguments. Return the ids."""
         vectors, records = self._model.admit_with_records(X, refs, metas, sessions, learning=True)
         labels, weights = as_labels(y, len(vectors)), as_weights(weights, len(vectors))
+        if self._model.would_log_much(len(vectors)):
+            self._undo.append(Checkpoint((setattr, self, "_checkpoint", self.__getstate__())))
         return editing.teach(self._model, vectors, labels, weights, records).ids
 
     @changing
@@ -289,9 +291,9 @@ class Recognizer(Transactional):
         return self._model.intake.encoder
 
     @encoder.setter
-    @reading
+    @changing
     def encoder(self, encoder: Any) -> None:
-        self._model.intake = Intake(encoder, self._model.intake.columns)
+        self._model.assign(intake=Intake(encoder, self._model.intake.columns))
 
     @property
     @reading
@@ -300,12 +302,12 @@ class Recognizer(Transactional):
         return list(self._model.intake.columns) if self._model.width and self._model.intake.columns else None
 
     @property
-    @reading
+    @peeking
     def width(self) -> int | None:
         """How many values a vector has. None until one is stored."""
         return self._model.width
 
-    @reading
+    @peeking
     def __len__(self) -> int:
         return self._model.size
 
@@ -446,12 +448,14 @@ class Recognizer(Transactional):
         Parameters
         ----------
         function : function, optional
-            From each `Example`, and each denial, to its new vector or, with `encoder`, to the item to encode.
-            By default that is its kept text.
+            From each `Example` to its new vector or, with `encoder`, to the item to encode. By default that
+            is its kept text. It also gets denials and the reserve. None drops a merged point.
         encoder : str or function, optional
             The model's encoder from now on. Without one, it takes vectors.
         """
-        ids, inputs = new_inputs([*self.examples(), *self.examples(origin="denied")], function)
+        ids, inputs = new_inputs(
+            [each for origin in REEMBEDDED for each in self.examples(origin=origin)], function
+        )
         reconfiguring.replace_vectors(self._model, ids, inputs, encoder)
 
     @changing
@@ -492,7 +496,6 @@ class Recognizer(Transactional):
     @reading
     def state(self) -> archive.State:
         """The whole model as builtins and arrays, which later calls leave untouched."""
-        self._check_no_change_is_open()
         return saving.state_of(self._model)
 
     @classmethod
@@ -508,6 +511,7 @@ class Recognizer(Transactional):
         self._own(saving.model_from(state, store))
 
     def _own(self, model: Model) -> None:
+        self._checkpoint: archive.State | None = None  # the state that a rollback has still to restore
         self._model, self._discoverer, self._waiting = model, Discoverer(model), model.events.waiting
         super().__init__(model.undo)
 
@@ -518,7 +522,13 @@ class Recognizer(Transactional):
             self._write_lock = store.shards.changing(self._lock)
 
     def _mend(self) -> None:
-        self._model.mend()
+        if self._checkpoint is None:
+            self._model.mend()
+            return
+        model = saving.model_from(self._checkpoint, self._model.options.store)
+        model.events.take_over(self._model.events)
+        self._discoverer, self._waiting, self._undo = Discoverer(model), model.events.waiting, model.undo
+        self._model, self._checkpoint = model, None
 
     def _deliver(self) -> None:
         self._model.events.deliver()

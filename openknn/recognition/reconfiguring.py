@@ -9,14 +9,12 @@ from openknn.checks import MAX_WIDTH
 from openknn.errors import InputError, LimitError
 from openknn.inputs.intake import Intake
 from openknn.recognition import editing
-from openknn.recognition.calibration.upkeep import Upkeep, blank_scorer
+from openknn.recognition.calibration.upkeep import Upkeep, unfitted_scorer
 from openknn.recognition.drift.ageing import Ageing
 from openknn.recognition.drift.displacement import Drifter
 from openknn.recognition.model import Model
 from openknn.recognition.points import changes
-from openknn.recognition.points.examples import Examples
-from openknn.recognition.points.gallery import new_gallery
-from openknn.recognition.scoring.scorer import Scorer
+from openknn.recognition.points.examples import MERGED, Examples
 from openknn.records import BLANK, Record, as_column
 from openknn.settings import as_count
 
@@ -74,37 +72,63 @@ def widen(model: Model, width: Any) -> None:
 
 
 def replace_vectors(model: Model, keys: Any, X: Any, encoder: Any) -> None:
-    """Observations and the reserve have no new vectors, so they go."""
-    intake, keys = Intake(encoder), as_column(keys, "ids")
+    """Observations have no new vectors, so they go, as do merged and reserved points that are given none."""
+    if fixed := [name for name, value in model.options.given.items() if _is_in_old_units(name, value)]:
+        raise InputError(
+            f"{fixed[0]} was chosen for the old vectors; clear it with set_options({fixed[0]}=None)"
+        )
+    intake = Intake(encoder)
     vectors = intake.matrix(X, None)
     ids = np.array([editing.id_of(model, key) for key in as_column(keys, "ids", len(vectors))], np.int64)
-    stored = model.gallery.column("ids") if model.scorer else ids[:0]
-    if not np.array_equal(np.sort(ids), np.sort(stored)):
-        odd = np.setxor1d(ids, stored)
-        raise InputError(
-            f"each of the {len(stored):,} examples and denials needs exactly one new vector"
-            + (f", which is not so for id {odd[0]}" if len(odd) else "")
-            + "; list them again with `examples`"
-        )
+    _check_each_has_one(model, ids)
     if model.observations:
         model.records.drop(model.observations.ids.tolist())
     model.assign(intake=intake, observations=None)
-    if not len(ids):
+    if not model.size:
         model.assign(scorer=None, gallery=None, upkeep=Upkeep(model.options.seed))
         return
-    examples = model.gallery.examples(model.gallery.index.slots_of(ids))._replace(vectors=vectors)
-    model.tell(changes.Reembedded())
-    _start_over(model, examples)
+    order = np.argsort(ids)
+    ids, vectors, reserve = ids[order], vectors[order], model.upkeep.sample.reserve
+    heirs, dropped = model.gallery.examples(slice(0)), np.setdiff1d(model.gallery.column("ids"), ids)
+    if reserve is not None:  # where a prototype goes, the examples of the reserve that it held take its place
+        heirs = reserve.examples.take(np.isin(reserve.hosts, dropped) & np.isin(reserve.examples.ids, ids))
+    records = model.records.of(heirs.ids.tolist())
+    vacated = model.take_out(np.union1d(dropped, np.setdiff1d(model.upkeep.sample.ids, ids)))
+    model.records.assign(records)
+    model.tell(changes.Renewed(heirs.ids))
+    model.tell(changes.Reembedded(ids, vectors))
+    examples = model.gallery.examples(slice(None)).joined(heirs)
+    if lost := np.setdiff1d(vacated, examples.codes).tolist():
+        raise InputError(
+            f"the class {model.codebook.labels[lost[0]]!r} has only merged points, and none has a new vector;"
+            " give them one, or forget the class and enrol it again"
+        )
+    _start_over(model, examples._replace(vectors=vectors[np.searchsorted(ids, examples.ids)]))
+    model.changed(0)
+
+
+def _is_in_old_units(name: str, value: Any) -> bool:
+    return name in ("threshold", "ood_threshold") or (name == "metric" and not isinstance(value, str))
+
+
+def _check_each_has_one(model: Model, ids: np.ndarray) -> None:
+    stored, origins = map(model.gallery.column, ("ids", "origins")) if model.scorer else (ids[:0], ids[:0])
+    distinct, counts = np.unique(ids, return_counts=True)
+    faults = (
+        distinct[counts > 1],
+        np.setdiff1d(stored[origins & MERGED == 0], ids),
+        np.setdiff1d(ids, np.union1d(stored, model.upkeep.sample.ids)),
+    )
+    if len(odd := np.concatenate(faults)):
+        raise InputError(
+            f"each example and denial needs exactly one new vector, which is not so for id {odd[0]};"
+            " list them again with `examples`"
+        )
 
 
 def _start_over(model: Model, examples: Examples) -> None:
     """Go on with these examples, which no present transform suits."""
-    vectors, options, scorer = examples.vectors, model.options, model.scorer
-    typical = vectors[:64] if len(vectors) else np.ones((1, vectors.shape[1]), vectors.dtype)
-    transform = blank_scorer(typical, options).gallery.transform  # serves until `tune` has chosen
-    model.adopt(
-        Scorer(new_gallery(transform, examples, options.recall, options.store), scorer.voting, scorer.rule)
-    )
+    model.adopt(unfitted_scorer(examples, model.options))
     model.refit(Upkeep.tune)
 
 

@@ -1,5 +1,6 @@
 """What a Recognizer says of the points that it holds, and of those that it has erased."""
 
+import reprlib
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,6 +10,9 @@ import numpy as np
 from openknn.errors import InputError
 from openknn.labels import Label
 from openknn.records import Session
+
+ORIGINS = ("taught", "self-labelled", "merged", "denied", "observed", "reserve")
+REEMBEDDED = (None, "denied", "reserve")  # the listings whose points need a new vector
 
 
 class Example(msgspec.Struct, frozen=True, eq=False):
@@ -43,6 +47,9 @@ class Example(msgspec.Struct, frozen=True, eq=False):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Example) and self.as_dict() == other.as_dict()
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __hash__(self) -> int:
         return hash(self.id)
 
@@ -65,23 +72,33 @@ class Forgotten(int):
         Their ids, oldest first.
     refs : list of str or None
         The ref of each of those observations.
+    mixed : list of labels
+        After forgetting a session: the classes in which pruning has merged several sessions, and which may
+        therefore still hold a share of it. Only forgetting such a class erases that.
     """
 
     observations: list[int]
     refs: list[str | None]
+    mixed: list[Label]
 
-    def __new__(cls, examples: int, observations: Any = (), refs: Any = ()) -> Self:
+    def __new__(cls, examples: int, observations: Any = (), refs: Any = (), mixed: Any = ()) -> Self:
         report = super().__new__(cls, examples)
-        report.observations, report.refs = list(observations), list(refs)
+        report.observations, report.refs, report.mixed = list(observations), list(refs), list(mixed)
         return report
 
     def __repr__(self) -> str:
-        return f"Forgotten({self:,} examples, {len(self.observations):,} observations)"
+        mixed = f", perhaps still mixed into {reprlib.repr(self.mixed)}" if self.mixed else ""
+        return f"Forgotten({self:,} examples, {len(self.observations):,} observations{mixed})"
 
     __str__ = int.__repr__
 
     def as_dict(self) -> dict[str, Any]:
-        return {"examples": int(self), "observations": self.observations, "refs": self.refs}
+        return {
+            "examples": int(self),
+            "observations": self.observations,
+            "refs": self.refs,
+            "mixed": self.mixed,
+        }
 
 
 def new_inputs(
@@ -92,14 +109,16 @@ def new_inputs(
         raise InputError(
             f"reembed takes a function of one example; got {function!r:.80}. Give a name as encoder="
         )
-    inputs = []
+    ids, inputs = [], []
     for example in examples:
-        inputs.append(example.text if function is None else function(example))
-        if inputs[-1] is None:
+        if (new := example.text if function is None else function(example)) is not None:
+            ids.append(example.id)
+            inputs.append(new)
+        elif example.origin != "merged":
             cure = (
                 "it has no kept text, so give a function"
                 if function is None
                 else "the function returned None"
             )
             raise InputError(f"there is no new input for {example!r:.200}: {cure}")
-    return [example.id for example in examples], inputs
+    return ids, inputs

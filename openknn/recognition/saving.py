@@ -4,10 +4,9 @@ A state holds what users gave, and apart from that what was `fitted` to it. The 
 The second is only read by the revision of the method that made it, and any other fits it again.
 """
 
-import functools
 import hashlib
+import importlib.resources
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,26 +17,26 @@ from openknn.inputs.intake import Intake
 from openknn.labels import Codebook, as_label
 from openknn.migration.recognizer import upgraded
 from openknn.recognition import integrity
-from openknn.recognition.calibration.upkeep import Upkeep, blank_scorer
+from openknn.recognition.calibration.upkeep import Upkeep, unfitted_scorer
 from openknn.recognition.discovery.observations import Observations
 from openknn.recognition.model import Model
 from openknn.recognition.options import Options
 from openknn.recognition.points.examples import Examples, class_of
-from openknn.recognition.points.gallery import new_gallery
 from openknn.recognition.scoring.scorer import Scorer
 from openknn.transactions import UndoLog
 
 _METHOD = ("scoring", "calibration")  # the folders whose code and weights decide what is fitted
 
 
-@functools.cache
-def revision() -> str:
-    """A digest of the method's files. Unlike a number, nobody can forget to raise it."""
-    files = [
-        file for folder in _METHOD for file in (Path(__file__).parent / folder).iterdir() if file.is_file()
-    ]
+def _digest() -> str:
+    folders = (importlib.resources.files(__package__) / folder for folder in _METHOD)
+    files = [file for folder in folders for file in folder.iterdir() if file.name.endswith((".py", ".npz"))]
     contents = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in files)
     return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
+
+
+# Unlike a number, nobody can forget to raise it. It is taken now, as an upgrade may replace the files later.
+REVISION = _digest()
 
 
 def state_of(model: Model) -> archive.State:
@@ -61,7 +60,7 @@ def state_of(model: Model) -> archive.State:
         "drift": model.drifter and model.drifter.state(),
         "ageing": model.ageing and model.ageing.state(),
         "fitted": model.scorer
-        and {"revision": revision(), "scorer": model.scorer.state(), "upkeep": model.upkeep.state()},
+        and {"revision": REVISION, "scorer": model.scorer.state(), "upkeep": model.upkeep.state()},
     }
 
 
@@ -89,6 +88,9 @@ def model_from(state: archive.State, store: Any) -> Model:
     if not is_fitted:
         model.upkeep.changes = len(model.gallery)
         model.refit(Upkeep.tune)
+        if model.observations:
+            model.observations.held.relink(model.gallery.transform)
+            model.observations.counts.review_due, model.observations.counts.changes_reviewed = 0, -1
     undo.clear()
     return model
 
@@ -98,7 +100,7 @@ def _restore_gallery(model: Model, examples: Examples, fitted: archive.State | N
     options = model.options
     if class_of(examples.codes).max(initial=-1) >= len(model.codebook.labels):
         raise ValueError("a point is of no class")
-    if fitted and fitted["revision"] == revision():
+    if fitted and fitted["revision"] == REVISION:
         try:
             with archive.restoring("what was fitted to the saved model"):
                 upkeep = Upkeep.from_state(fitted["upkeep"], model.upkeep.sample)
@@ -107,10 +109,5 @@ def _restore_gallery(model: Model, examples: Examples, fitted: archive.State | N
                 return True
         except DamagedFileError as error:
             logging.getLogger("openknn").warning("%s, so it is fitted again", error)
-    vectors = examples.vectors
-    blank = blank_scorer(
-        vectors[:64] if len(vectors) else np.ones((1, vectors.shape[1]), vectors.dtype), options
-    )
-    gallery = new_gallery(blank.gallery.transform, examples, options.recall, options.store)
-    model.adopt(Scorer(gallery, blank.voting, blank.rule))
+    model.adopt(unfitted_scorer(examples, options))
     return False

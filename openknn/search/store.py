@@ -15,7 +15,7 @@ from openknn.search.embedding import Embedding
 from openknn.search.index import Index, Stats, check_options
 from openknn.search.space import Space
 from openknn.settings import as_count, as_number, is_id
-from openknn.transactions import Transactional, UndoLog, changing, reading
+from openknn.transactions import Transactional, UndoLog, changing, peeking, reading
 
 _SETTLING = 64  # until this many vectors have come, the origin may still change
 _FIRST_GUESS = 128  # how many points a radius search expects, until it finds more
@@ -61,7 +61,7 @@ class Store(Transactional):
         self._early: dict[int, np.ndarray] = {}  # the first vectors, unrounded
         super().__init__(UndoLog())
 
-    @reading
+    @peeking
     def __len__(self) -> int:
         return 0 if self._index is None else len(self._index)
 
@@ -76,7 +76,7 @@ class Store(Transactional):
         return Store.from_state, (self.state(), self.metric)
 
     @property
-    @reading
+    @peeking
     def width(self) -> int | None:
         """How many values a vector has; None until the first one says."""
         return self._space.width
@@ -109,7 +109,8 @@ class Store(Transactional):
         if self._next_id < _SETTLING or not is_id(id):
             self.remove_many([id])
         else:
-            self._index.remove(id)  # one point leaves the table in one step, so there is nothing to undo
+            self._undo.append((self._index.mend,))  # one point leaves in one step, so none needs putting back
+            self._index.remove(id)
 
     @changing
     def remove_many(self, ids: Any) -> None:
@@ -127,8 +128,8 @@ class Store(Transactional):
     def search(self, x: Any, k: int = 10) -> Neighbors:
         """The k nearest points, or all if there are fewer. Equal distances go to the older point."""
         with self._lock:  # as `reading` does, which would add a twentieth to a search of a small store
-            if self._is_broken_off:
-                self._recover()
+            if self._is_broken_off or self._undo:
+                self._prepare()
             index, space = self._index, self._space
             if type(k) is not int or k < 1:
                 k = as_count(k, "k")
@@ -173,7 +174,6 @@ class Store(Transactional):
 
     @reading
     def state(self) -> archive.State:
-        self._check_no_change_is_open()
         return {
             "space": self._space.state(),
             "recall": self.recall,

@@ -9,7 +9,7 @@ import zmq
 
 from openknn import archive
 from openknn.errors import ForbiddenError
-from openknn.recognition.results import Example, new_inputs
+from openknn.recognition.results import REEMBEDDED, Example, new_inputs
 from openknn.service import protocol
 from openknn.service.link import CHECK_SECONDS, Link, Target
 from openknn.service.operations import OPERATIONS, Operation, Request
@@ -59,7 +59,7 @@ class AsyncClient(Remote):
         self, function: Callable[[Example], Any] | None = None, encoder: str | None = None
     ) -> None:
         """As `Client.reembed`. The function runs in a thread."""
-        examples = await self.examples() + await self.examples(origin="denied")
+        examples = [each for origin in REEMBEDDED for each in await self.examples(origin=origin)]
         await self.replace_vectors(*await asyncio.to_thread(new_inputs, examples, function), encoder)
 
     async def close(self) -> None:

@@ -11,7 +11,7 @@ import zmq
 
 from openknn import archive
 from openknn.errors import InputError, NotFoundError
-from openknn.recognition.results import Example, new_inputs
+from openknn.recognition.results import REEMBEDDED, Example, new_inputs
 from openknn.service import protocol
 from openknn.service.catalog import model_folder
 from openknn.service.link import Link, Target
@@ -61,7 +61,7 @@ class Client(Remote):
 
     def reembed(self, function: Callable[[Example], Any] | None = None, encoder: str | None = None) -> None:
         """As `Recognizer.reembed`. The function runs here, and its results must fit in one message."""
-        examples = self.examples() + self.examples(origin="denied")
+        examples = [each for origin in REEMBEDDED for each in self.examples(origin=origin)]
         self.replace_vectors(*new_inputs(examples, function), encoder)
 
     def backup(self, folder: archive.FilePath) -> list[str]:

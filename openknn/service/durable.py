@@ -12,7 +12,7 @@ from openknn.archive import FilePath
 from openknn.errors import InputError, StorageError
 from openknn.inputs.intake import Intake
 from openknn.recognition.events import Subscribers
-from openknn.recognition.results import Example, new_inputs
+from openknn.recognition.results import REEMBEDDED, Example, new_inputs
 from openknn.service import protocol
 from openknn.service.catalog import Catalog
 from openknn.service.hosted import Hosted
@@ -79,7 +79,7 @@ class DurableRecognizer:
     def reembed(self, function: Callable[[Example], Any] | None = None, encoder: Any = None) -> None:
         """As `Recognizer.reembed`."""
         with self._writing():
-            examples = [*self.examples(), *self.examples(origin="denied")]
+            examples = [each for origin in REEMBEDDED for each in self.examples(origin=origin)]
             self.replace_vectors(*new_inputs(examples, function), encoder)
 
     def replace_vectors(self, ids: Any, X: Any, encoder: Any = None) -> None:

@@ -12,7 +12,16 @@ from openknn import archive
 from openknn.errors import InputError
 from openknn.labels import Label, as_label, as_labels
 from openknn.recognition.results import Example, Forgotten
-from openknn.records import as_column, as_meta, as_ref, as_session, for_each_row, is_several
+from openknn.records import (
+    as_column,
+    as_meta,
+    as_ref,
+    as_session,
+    for_each_row,
+    gap_as_none,
+    is_several,
+    rows_of,
+)
 from openknn.service import vectors, verdicts
 
 Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -55,7 +64,8 @@ def _column(form: Form, name: str) -> Form:
 
     def pack(values: Any) -> list[Any]:
         return for_each_row(
-            lambda value: None if value is None else form.pack(value), as_column(values, name)
+            lambda value: None if gap_as_none(value) is None else form.pack(value),
+            as_column(rows_of(values) if name == "metas" else values, name),
         )
 
     return Form(Annotated[list[form.wire | None], vectors.BATCH], pack, required=False)  # type: ignore[name-defined]

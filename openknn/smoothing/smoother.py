@@ -16,7 +16,7 @@ from openknn.migration.smoother import upgraded
 from openknn.settings import is_id
 from openknn.smoothing.cloud import Cloud
 from openknn.smoothing.frames import given_frame
-from openknn.transactions import Transactional, UndoLog, changing, reading
+from openknn.transactions import Transactional, UndoLog, changing, peeking, reading
 
 _SETTLED = 2_000  # in a small sliding window, refits thin out to one for about this many changes
 
@@ -43,7 +43,7 @@ class Smoother(Transactional, ABC):
         self._intake = Intake()
         super().__init__(UndoLog())
 
-    @reading
+    @peeking
     def __len__(self) -> int:
         return 0 if self._cloud is None else len(self._cloud)
 
@@ -55,7 +55,7 @@ class Smoother(Transactional, ABC):
         return self.from_state, (self.state(),)
 
     @property
-    @reading
+    @peeking
     def width(self) -> int | None:
         """How many values a vector has. None until one is stored."""
         return self._width
@@ -100,7 +100,6 @@ class Smoother(Transactional, ABC):
 
     @reading
     def state(self) -> archive.State:
-        self._check_no_change_is_open()
         return {
             "format": archive.FORMAT,
             "intake": self._intake.state(self.width),

@@ -169,7 +169,7 @@ def nested(depth):
         ({"refs": ["a", "b" * 1_001]}, LimitError, "1,000 characters"),
         ({"metas": {"camera": 3}}, InputError, "one for each row"),
         ({"metas": [0, {1: 2}]}, InputError, "key 1"),
-        ({"metas": [0, float("nan")]}, InputError, "nan"),
+        ({"metas": [0, [float("nan")]]}, InputError, "nan"),
         ({"metas": [0, datetime.date.min]}, InputError, "convert it"),
         ({"metas": [0, "a" * 4_095]}, LimitError, "4,096 bytes"),
         ({"metas": [0, nested(17)]}, LimitError, "16 deep"),
@@ -218,8 +218,11 @@ def test_forgetting_a_session(model, world, keep):
     file = saved(model)
     assert not any(word in file for word in (b"monday", *(each.vector.tobytes() for each in monday)))
     assert list(model.classes) == list(NAMES)
-    with pytest.raises(NotFoundError, match="monday"):
-        model.forget(session="monday")
+
+
+def test_an_unknown_session_is_refused(model):
+    with pytest.raises(NotFoundError, match="sunday"):
+        model.forget(session="sunday")
 
 
 def test_forgetting_one_sitting_of_one_class(model):
@@ -234,6 +237,11 @@ def test_what_pruning_removed_is_gone_or_can_be_removed(model):
     removed = [before[id] for id in model.prune(6).removed]
     kept = [each for each in removed if each.vector.tobytes() in saved(model)]
     assert kept
+    assert not any(
+        each.vector.tobytes() in saved(model)
+        for each in before.values()
+        if each not in removed and each not in model.examples()
+    )
     model.remove([each.ref for each in kept])
     file = saved(model)
     assert not any(each.vector.tobytes() in file or each.ref.encode() in file for each in removed)
@@ -320,6 +328,49 @@ def test_reembedding_keeps_ids_labels_and_records(model, world, rng):
     assert named_rightly(model, world.rows([1] * 50) @ turn, "bo") > 0.8
 
 
+@pytest.mark.parametrize("maps_merged", [False, True])
+def test_reembedding_a_pruned_model(world, maps_merged):
+    model, (X, y) = Recognizer(false_reject=0.1), world.draw(900, range(3))
+    model.learn_many(X, y, refs=[str(row) for row in range(900)])
+    model.prune(0.1)
+    model.reembed(lambda each: 2 * X[int(each.ref)] if each.ref else 2 * each.vector if maps_merged else None)
+    model.check()
+    assert (len(model) == 90, rejected(model, 2 * world.draw(500, range(3))[0]) < 0.2) == (maps_merged, True)
+
+
+def test_a_distance_must_be_cleared_before_reembedding(model):
+    model.set_options(threshold=2)
+    with pytest.raises(InputError, match="threshold=None"):
+        model.reembed(lambda each: 10 * each.vector)
+
+
+def test_forgetting_a_session_says_where_pruning_has_mixed_it_in(model):
+    assert model.forget("cy", "friday").mixed == []
+    model.prune(3)
+    assert model.forget(session="monday").mixed == model.forget(session="monday").mixed == ["ada", "bo"]
+
+
+def test_enrolling_again_does_not_age_the_others(world):
+    model, (X, y) = Recognizer(half_life=10), world.each(10, [0, 1])
+    model.learn_many(X, y, refs=list(map(str, range(20))))
+    before = saved(model)
+    model.learn_many(X, y, refs=list(map(str, range(20))))
+    assert saved(model) == before
+
+
+def test_records_come_from_a_frame_with_gaps():
+    frame, model = pd.DataFrame({"ref": ["a", None], "camera": [3, 4]}), Recognizer()
+    model.learn_many(np.eye(2), [0, 1], refs=frame.ref, metas=frame[["camera"]])
+    assert [(each.ref, each.meta) for each in model.examples()] == [
+        ("a", {"camera": 3}),
+        (None, {"camera": 4}),
+    ]
+    assert (model.examples()[0] != model.examples()[0], model.examples()[0] != model.examples()[1]) == (
+        False,
+        True,
+    )
+
+
 def test_texts_are_kept_only_when_asked_for():
     def shape(word):
         return [len(word), word.count("a")]
@@ -345,10 +396,11 @@ def test_another_revision_of_the_method_fits_again(model, world, monkeypatch):
     state = model.state()
     state["fitted"]["scorer"]["rule"]["threshold"] = -np.inf
     assert rejected(Recognizer.from_state(state), world.centres[:3]) == 1
-    monkeypatch.setattr(saving, "revision", lambda: "later")
+    monkeypatch.setattr(saving, "REVISION", "later")
     later = Recognizer.from_state(state)
     assert (rejected(later, world.centres[:3]), later.examples()) == (0, model.examples())
     assert [group.members for group in later.groups()] == [group.members for group in model.groups()]
+    assert later.nearest_group(world.centres[5]) == model.groups()[0].id
 
 
 def test_a_model_of_prototypes_alone_takes_a_new_metric(world):

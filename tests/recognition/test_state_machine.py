@@ -195,7 +195,7 @@ class Account:
         return "widen", [self.width + 1], apply
 
     def replace_vectors(self, model):
-        kept = {id: point for id, point in self.points.items() if point.origin not in ("observed", "reserve")}
+        kept = {id: point for id, point in self.points.items() if point.origin != "observed"}
 
         def apply(_):
             self.points = {id: point._replace(vector=point.vector[::-1]) for id, point in kept.items()}
@@ -226,8 +226,7 @@ class Account:
             elif found.origin == "self-labelled" and point.origin == "observed":
                 assert "auto_enroll" in options
             elif found.origin == "reserve":
-                assert found.label == point.label
-                assert found.vector == point.vector or point.origin == "merged"
+                assert found._replace(origin=point.origin) == point
             elif not (thins and found.ref is not None and found != point):
                 assert found == point
         assert thins or held.keys() <= self.points.keys()

@@ -26,4 +26,6 @@ def forget(place: str, labels: tuple[str, ...], session: str | None) -> None:
     refs = [ref for ref in report.refs if ref is not None]
     if report.observations:
         say(f"{counted(len(report.observations), 'observation')} went too{f': {listed(refs)}' * bool(refs)}.")
+    if report.mixed:
+        say(f"Merged points of {listed(report.mixed)} may hold a share of it. Forget those classes to be sure.")
     say(f"Forgot {' in '.join(what)}, with {counted(report, 'point')}. {place} has {size}.")

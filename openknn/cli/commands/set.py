@@ -21,6 +21,9 @@ def set(place: str, settings: dict[str, Any]) -> None:
     from openknn.cli import models
 
     with models.changing(place) as model:
+        size = len(model)
         model.set_options(**settings)
+        if (left := len(model)) < size:
+            say(f"Merged {size:,} points into {left:,}, for good. A merged point has no ref or meta.")
         given = models.options_of(model)
     say(f"The options of {place} are now {' '.join(f'{n}={v}' for n, v in given.items()) or 'the defaults'}.")

@@ -126,10 +126,13 @@ class Sample:
                 self._replace(weights=np.maximum(weights, LIGHTEST, dtype=np.float32))
             case changes.Merged():
                 self.reserve = self.reserve.rehosted(change)
+                self.keep(
+                    ~np.isin(examples.ids, change.hosts)
+                )  # one whose id a prototype took could not be removed
             case changes.Widened(width):
                 self._replace(vectors=examples.widened(width).vectors)
-            case changes.Reembedded():
-                self.reserve, self._stood_for = None, _NO_IDS
+            case changes.Reembedded(ids, vectors):
+                self._replace(vectors=vectors[np.searchsorted(ids, examples.ids)])
 
     def state(self) -> archive.State | None:
         if self.reserve is None:

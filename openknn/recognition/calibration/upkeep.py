@@ -243,6 +243,19 @@ def blank_scorer(vectors: np.ndarray, options: Options) -> Scorer:
     return Scorer(gallery, tuning.usual_voting(options), rule)
 
 
+def unfitted_scorer(examples: Examples, options: Options) -> Scorer:
+    """A scorer that holds these examples, and serves until `Upkeep.tune` has chosen for them."""
+    vectors = examples.vectors
+    blank = blank_scorer(
+        vectors[:64] if len(vectors) else np.ones((1, vectors.shape[1]), vectors.dtype), options
+    )
+    return Scorer(
+        new_gallery(blank.gallery.transform, examples, options.recall, options.store),
+        blank.voting,
+        blank.rule,
+    )
+
+
 def _sample_size(options: Options, least: int) -> int:
     rate = options.false_reject or options.false_accept or 1
     return int(np.clip(10 / rate, least, _LARGEST_SAMPLE))

@@ -114,7 +114,7 @@ class Discoverer:
         model, observations = self._model, self._model.observations
         _, novelty, _, _, _, candidate, status, *_ = summary
         if record is not None and (id := model.records.ids.get(record.ref)) is not None:
-            if id not in observations.ids:
+            if not observations.has(id):
                 return id, NONE  # the user has labelled this very item, and that must stand
             model.take_out(np.array([id]))
         id, counts = model.new_ids(), observations.tick()

@@ -47,6 +47,9 @@ class Observations:
         held = self.held.marks["id"]
         return np.concatenate([np.fromiter(self._recent, np.int64), held[held != NONE]])
 
+    def has(self, id: int) -> bool:
+        return id in self._recent or id in self.held.marks["id"]
+
     def vectors(self, ids: np.ndarray) -> np.ndarray:
         """Those of some observations that are all kept."""
         held, vectors = self.held, np.empty((len(ids), self.held.vectors.shape[1]), self.held.vectors.dtype)

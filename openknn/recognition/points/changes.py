@@ -59,4 +59,7 @@ class Widened(Change, frozen=True):
 
 
 class Reembedded(Change, frozen=True):
-    """The stored points have new vectors, with which no other vector can be compared."""
+    """Every example has a new vector, with which no other can be compared. `ids` are ascending."""
+
+    ids: np.ndarray
+    vectors: np.ndarray

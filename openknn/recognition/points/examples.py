@@ -8,8 +8,9 @@ from openknn import archive
 from openknn.checks import as_matrix
 from openknn.records import NO_SESSION
 
-# A point's origin is a user's example, or has flags: the model labelled it; several points were merged in it.
-TAUGHT, INFERRED, MERGED = 0, 1, 2
+# A point's origin is a user's example, or has flags: the model labelled it; several points were merged in it;
+# those were of several sessions.
+TAUGHT, INFERRED, MERGED, MIXED = 0, 1, 2, 4
 LIGHTEST = 1e-12  # no weight fades to less
 COLUMNS = {"codes": np.int32, "weights": np.float32, "origins": np.uint8, "sessions": np.int32}
 
@@ -69,7 +70,7 @@ class Examples(NamedTuple):
         examples = cls(
             ids, vectors, *(archive.checked(state[name], COLUMNS[name], len(ids)) for name in COLUMNS)
         )
-        is_sound = (ids >= 0) & (class_of(examples.codes) >= 0) & (examples.origins <= INFERRED | MERGED)
+        is_sound = (ids >= 0) & (class_of(examples.codes) >= 0) & (examples.origins < 2 * MIXED)
         if not (is_sound & (examples.weights > 0) & (examples.weights < np.inf)).all():
             raise ValueError("an id, a class, an origin or a weight is out of range")
         return examples

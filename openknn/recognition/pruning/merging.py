@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from openknn.recognition.points.examples import INFERRED, MERGED, TAUGHT, Examples
+from openknn.recognition.points.examples import INFERRED, MERGED, MIXED, TAUGHT, Examples
 from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.pruning.ward import MERGE, average, list_merges
 from openknn.recognition.verdict import NONE
@@ -48,14 +48,17 @@ def plan(gallery: Gallery, weights: np.ndarray, budget: int, block: int, share: 
     return merges[_turns(merged_kinds) < spare[merged_kinds]]
 
 
-def merging(gallery: Gallery, merges: np.ndarray) -> Cut:
-    """The cut that makes the first merges of a plan. A prototype takes the id of its newest part."""
+def merging(gallery: Gallery, merges: np.ndarray, reserved: np.ndarray) -> Cut:
+    """The cut that makes the first merges of a plan.
+
+    A prototype takes the id of its newest part, but none of the `reserved` ids while it has another.
+    """
     roots, ids = np.arange(len(gallery)), gallery.column("ids")
     roots[merges["absorbed"]] = merges["kept"]
     slots = np.union1d(merges["kept"], merges["absorbed"])
     while ((above := roots[roots[slots]]) != roots[slots]).any():
         roots[slots] = above
-    slots = slots[np.argsort(-ids[slots])]
+    slots = slots[np.lexsort((-ids[slots], np.isin(ids[slots], reserved)))]
     _, newest, into = np.unique(roots[slots], return_index=True, return_inverse=True)
     prototypes, weights = gallery.examples(slots[newest]), gallery.column("weights")[slots]
     masses, means = np.bincount(into, weights), np.zeros(prototypes.vectors.shape)
@@ -67,8 +70,12 @@ def merging(gallery: Gallery, merges: np.ndarray) -> Cut:
     np.copyto(prototypes.vectors, means, where=has_direction if gallery.transform.name == "cosine" else True)
     prototypes.weights[:] = np.minimum(masses, _HEAVIEST)
     prototypes.origins[:] |= MERGED
-    prototypes.sessions[into[gallery.column("sessions")[slots] != prototypes.sessions[into]]] = NO_SESSION
-    return Cut(ids[slots][::-1], prototypes.ids[into][::-1], prototypes)
+    parts = {name: gallery.column(name)[slots] for name in ("sessions", "origins")}
+    mixed = into[(parts["sessions"] != prototypes.sessions[into]) | (parts["origins"] & MIXED > 0)]
+    prototypes.sessions[mixed] = NO_SESSION
+    prototypes.origins[mixed] |= MIXED
+    order = np.argsort(ids[slots])
+    return Cut(ids[slots][order], prototypes.ids[into][order], prototypes)
 
 
 def cuts_down_to(gallery: Gallery, reserved: np.ndarray, budget: int, block: int) -> Iterator[Cut]:
@@ -84,7 +91,7 @@ def cuts_down_to(gallery: Gallery, reserved: np.ndarray, budget: int, block: int
         merges = plan(gallery, weights, budget, block, share)
         if len(merges):
             # The last points of a block may be better merged with those of another.
-            yield merging(gallery, merges[: min(excess, len(gallery) * 7 // 8)])
+            yield merging(gallery, merges[: min(excess, len(gallery) * 7 // 8)], reserved)
         else:  # classes are down to a taught and a self-labelled point, and the first says more
             codes = gallery.column("codes")
             is_spare = (gallery.column("origins") & INFERRED > 0) & (gallery.sizes[codes.clip(0)] > 1)

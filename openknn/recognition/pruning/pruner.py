@@ -164,7 +164,9 @@ def _smallest_alike(model: Model, probes: Probes, original: _Outcome) -> _Outcom
     for _ in range(_BISECTIONS):
         if (count := (safe + unsafe) // 2) == safe:
             break
-        draft = _Draft(model, probes, model.size).cut(merging(model.gallery, merges[:count]))
+        draft = _Draft(model, probes, model.size).cut(
+            merging(model.gallery, merges[:count], probes.hosts[:0])
+        )
         if outcome := next(filter(original.is_like, map(draft.finished, (False, True))), None):
             best, safe = outcome, count
         else:
