@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from openknn.cli import options
-
-_ORIGINS = ("taught", "self-labelled", "merged", "denied", "observed", "reserve")
+from openknn.recognition.results import ORIGINS
 
 
 @click.command()
@@ -14,7 +13,7 @@ _ORIGINS = ("taught", "self-labelled", "merged", "denied", "observed", "reserve"
 @click.argument("label", required=False)
 @click.option("--session", metavar="NAME", help="Only those of this session.")
 @click.option(
-    "--origin", type=click.Choice(_ORIGINS, case_sensitive=False), help="Only those that came this way."
+    "--origin", type=click.Choice(ORIGINS, case_sensitive=False), help="Only those that came this way."
 )
 @options.writing
 def examples(

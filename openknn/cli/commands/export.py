@@ -43,5 +43,8 @@ def export(
     options.spare_inputs(output, place)
     with models.consulting(place) as model, write_table(output, format) as out:
         count = listing.write(model, out, is_export=True, **listing.filters(model, label, session))
+        is_pruned = bool(model.examples(origin="merged", limit=1))
         has_denials = bool(model.examples(origin="denied", limit=1))
     say(f"Exported {counted(count, 'example')}{', and left out the denials' * has_denials}.")
+    if is_pruned:
+        say("Some are merged points. A model that learns them as examples will turn too many rows away.")
