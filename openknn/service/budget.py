@@ -9,9 +9,8 @@ from openknn.service.hosted import Hosted
 from openknn.service.operations import DEFAULT_MODEL
 from openknn.service.stored import Stored
 
-IDLE_SECONDS = 60.0
-# An open model is taken to need this much, and this many times the size of its files.
-_BASE_BYTES, _BYTES_PER_FILE_BYTE = 2**20, 2
+IDLE_SECONDS = 30.0
+_LEAST_BYTES = 2**20  # what a model counts for, however small, which also bounds the number that are open
 # In multiples of the time that a model took to open: how long it must have been idle to be closed for room,
 # and to be closed in any case. So opening again takes a small share of the time, whatever the budget.
 _WAIT_FOR_ROOM, _WAIT_IN_ANY_CASE = 10, 1_000
@@ -35,7 +34,7 @@ class Budget:
         if before := self._uses.pop(name, None):
             self.used -= before.size
         if isinstance(hosted, Stored) and name != DEFAULT_MODEL:
-            size = _BASE_BYTES + _BYTES_PER_FILE_BYTE * hosted.disk_bytes
+            size = max(hosted.memory_bytes, _LEAST_BYTES)
             self._uses[name] = _Use(size, time.monotonic(), hosted.opening_seconds)
             self.used += size
 

@@ -65,13 +65,14 @@ class Hosted:
         """Leave on disk the present state and nothing older."""
 
     def close(self, *, snapshot: bool = True) -> None:
-        """Let go of the files."""
+        """Let go of the files. The memory goes with the last reference, and waits for no collection."""
+        if self._unsubscribe:
+            self._unsubscribe()
 
     def _adopt(self, model: Any, receipts: Receipts, event_count: int) -> None:
         self.model, self._receipts, self._event_count = model, receipts, event_count
         self._size = len(model)
-        if hasattr(model, "subscribe"):
-            model.subscribe(self._note)
+        self._unsubscribe = model.subscribe(self._note) if hasattr(model, "subscribe") else None
 
     def _note(self, event: Any) -> None:
         self._event_count += 1

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from openknn.service.access import NO_RIGHTS, Access
+from openknn.service.access import ALL_RIGHTS, NO_RIGHTS, Access
 from openknn.service.calls import Call
 from openknn.service.protocol import MAX_UNPACKED_BYTES
 from openknn.service.sockets import MORE_NOW, NOW
 
 MAX_UNREAD_BYTES = 2**30  # of large replies, for each peer
 _TAKE_LENGTH = 256  # messages taken from one socket before the others get a turn
+_LONE_TAKES = 8
 
 
 class _Unread(NamedTuple):
@@ -29,13 +30,16 @@ class Inlet:
         self.socket, self._access = socket, access
         self._routed, self._titled = socket.type == zmq.ROUTER, socket.type == zmq.SUB
         self._unread: list[_Unread] = []
+        self._n_lone = 0  # how many times in a row there was just one message
 
     def take(self) -> list[Call]:
         """The messages that are waiting, decoded, up to a turn's worth."""
         calls: list[Call] = []
         receive, access, room = self.socket.recv, self._access, MAX_UNPACKED_BYTES
         now = time.perf_counter()
-        while len(calls) < _TAKE_LENGTH and room > 0:
+        # Finding that no second message waits costs a lone client a tenth of its time, so look less often.
+        most = 1 if self._n_lone % _LONE_TAKES else _TAKE_LENGTH
+        while len(calls) < most and room > 0:
             try:
                 frame: Any = receive(NOW, False)
             except zmq.Again:
@@ -44,14 +48,18 @@ class Inlet:
             while frame.more:
                 frame = receive(NOW, False)
                 frames.append(frame.bytes)
-            room -= len(frames[-1])
-            call = Call(frames[-1], size=len(frames[-1]), arrived=now)
+            size = len(frames[-1])
+            room -= size
+            call = Call(frames[-1], ALL_RIGHTS, None, size, now)
             if access:
                 call.rights = access.rights.get(frame.get("User-Id"), NO_RIGHTS)
-            if len(frames) > 1:
+            if len(frames) == 2 and self._routed:
+                call.route = frames[:1]
+            elif len(frames) > 1:
                 self._unwrap(call, frames)
             call.admit()
             calls.append(call)
+        self._n_lone = self._n_lone + 1 if len(calls) == 1 and self._routed else 0
         return calls
 
     def _unwrap(self, call: Call, frames: list[bytes]) -> None:

@@ -40,7 +40,8 @@ class Scheduler:
         self._unswept = iter(list(catalog.names) if catalog.folder else [])
 
     def take(self, calls: list[Call]) -> None:
-        answered, by_model = [], dict[str, list[Call]]()
+        answered: list[Call] = []
+        by_model: dict[str, list[Call]] = {}
         for call in calls:
             if (request := call.request) is None:
                 answered.append(call)

@@ -138,7 +138,7 @@ class Server:
         self._scheduler = Scheduler(catalog, workers, Budget(settings.budget), self._deliver)
         self._dropped = self._scheduler.tally.dropped
         self._is_stopping = self._should_reload = self._is_reloading = False
-        self._n_streamed = 0
+        self._bell, self._n_streamed = workers.bell.fileno(), 0
         self._reported: Counter[str] = Counter()
         self._unheard: protocol.Failure | None = None
         self._input = None
@@ -190,29 +190,35 @@ class Server:
 
     def _attend(self, patience: float) -> bool:
         """Serve the sockets that are ready, and say whether any was."""
-        bell, inlets = self._workers.bell.fileno(), self._inlets_with_room()
-        watched: list[tuple[Any, int]] = [(inlet.socket, _READABLE) for inlet in inlets]
-        watched.append((bell, _READABLE))
-        watched += [(outlet.socket, outlet.awaited) for outlet in self._outlets if outlet.awaited]
-        ready = dict(zmq.zmq_poll(watched, int(patience * 1_000)))
+        watched: list[tuple[Any, int]] = [(self._bell, _READABLE)]
         for outlet in self._outlets:
-            if outlet.socket in ready:
-                outlet.attend()
-        if bell in ready:
-            self._workers.collect()
-        for inlet in inlets:
-            if inlet.socket in ready:
-                calls = inlet.take()
-                self._unanswered.add(calls)
-                self._scheduler.take(calls)
+            if outlet.awaited:
+                watched.append((outlet.socket, outlet.awaited))
+        if self._unanswered.requests.is_below(*MAX_REQUESTS):
+            watched.append((self._requests.socket, _READABLE))
+        if self._input and self._has_room_for_the_stream():
+            watched.append((self._input.socket, _READABLE))
+        ready = zmq.zmq_poll(watched, int(patience * 1_000))
+        for socket, _ in ready:
+            if socket is self._requests.socket:
+                self._take(self._requests)
+            elif socket == self._bell:
+                self._workers.collect()
+            elif self._input and socket is self._input.socket:
+                self._take(self._input)
+            else:
+                for outlet in self._outlets:
+                    outlet.attend()
         return bool(ready)
 
-    def _inlets_with_room(self) -> list[Inlet]:
-        inlets = [self._requests] if self._unanswered.requests.is_below(*MAX_REQUESTS) else []
-        if self._input and self._unanswered.stream.is_below(*MAX_STREAMED):
-            is_blocked = self._can_pause and self._output and self._output.backlog
-            inlets += [] if is_blocked else [self._input]
-        return inlets
+    def _has_room_for_the_stream(self) -> bool:
+        is_blocked = self._can_pause and self._output and self._output.backlog
+        return not is_blocked and self._unanswered.stream.is_below(*MAX_STREAMED)
+
+    def _take(self, inlet: Inlet) -> None:
+        calls = inlet.take()
+        self._unanswered.add(calls)
+        self._scheduler.take(calls)
 
     def _deliver(self, answered: list[Call], events: list[dict[str, Any]]) -> None:
         streamed = []

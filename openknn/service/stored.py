@@ -22,6 +22,7 @@ from openknn import archive
 from openknn.errors import DamagedFileError, OpenKNNError, StorageError
 from openknn.service import replay, snapshots
 from openknn.service.build import this_build
+from openknn.service.footprint import array_bytes
 from openknn.service.hosted import Hosted
 from openknn.service.journal import Journal, Record, refusal
 from openknn.service.operations import KINDS, Effect, Request, model_class
@@ -84,6 +85,7 @@ class Stored(Hosted):
         self._outruns_journal = False  # whether the model holds what another build might not replay
         started = time.thread_time()
         self._recover()
+        self._array_bytes, self._commits = array_bytes(self.model), 0
         self.opening_seconds = time.thread_time() - started
 
     def sound_model(self) -> Any:
@@ -100,7 +102,10 @@ class Stored(Hosted):
         except StorageError:
             self._unsound = True  # it is ahead of the disk for good, and must answer no more
             raise
-        if self.is_snapshot_due():
+        self._commits += 1
+        if (is_due := self.is_snapshot_due()) or self._commits.bit_count() == 1:  # ever more seldom
+            self._array_bytes = array_bytes(self.model)
+        if is_due:
             self._snapshot_in_background()
         return super().commit()
 
@@ -121,6 +126,11 @@ class Stored(Hosted):
 
     def is_saving(self) -> bool:
         return bool((saver := self._saver) and saver.is_alive())
+
+    @property
+    def memory_bytes(self) -> int:
+        """An estimate. The files' size stands for what is not in arrays, and for the latest writes."""
+        return self._array_bytes + self.disk_bytes
 
     @property
     def disk_bytes(self) -> int:
@@ -151,6 +161,7 @@ class Stored(Hosted):
             log.warning("%s keeps its journal: %s", self.folder, error)
         finally:
             self._journal.close()
+            super().close()
 
     def _write(self, requests: list[Request]) -> Any:
         operation = requests[0].operation

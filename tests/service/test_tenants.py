@@ -4,9 +4,11 @@ import asyncio
 import os
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import zmq
 
@@ -110,6 +112,18 @@ def test_an_idle_model_is_closed_although_there_is_room(tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "IDLE_SECONDS", -1)
     assert (uses.is_idle("ada"), uses.is_idle("default"), uses.surplus(())) == (True, False, [])
     catalog.close()
+
+
+def test_the_room_that_a_model_keeps_for_observations_counts(tmp_path):
+    with Recognizer.open(tmp_path) as model:
+        model.learn_many(np.eye(512, dtype="f4")[:4], [0, 0, 1, 1])
+        model.observe(-np.ones(512))
+    catalog = Catalog(tmp_path)
+    tracemalloc.start()
+    estimate, (allocated, _) = catalog["default"].memory_bytes, tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    catalog.close()
+    assert estimate > allocated - 2**20
 
 
 def test_after_a_crash_unused_models_are_settled_and_a_damaged_one_harms_no_other(tmp_path):
