@@ -1,7 +1,10 @@
 """A crashed folder, opened by a build that keeps, merges, ages and groups otherwise."""
 
 import shutil
+import struct
+import zlib
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -130,6 +133,33 @@ def test_what_prune_removed_is_in_no_file_and_stays_removed(tmp_path, reopened, 
         with reopened() as later:
             assert len(later) == len(model)
             later.remove(on_disk)  # each can still be removed
+
+
+def test_a_journal_of_format_1_names_the_same_points_and_prunes_nothing(tmp_path, rng, monkeypatch, caplog):
+    with Recognizer.open(tmp_path) as model:
+        for kind in range(3):
+            model.enroll(kind, around(kind, 40, rng))
+        model.observe_many(around(4, 60, rng))
+        (group,) = model.groups()
+    (path,) = tmp_path.glob("*/*.journal")
+    calls = [
+        {"op": "name", "group": group.id, "label": "cy"},
+        {"op": "prune", "keep": 9},
+        {"op": "remove", "id": 5},
+    ]
+    with path.open("wb") as journal:
+        for number, call in enumerate(calls, int(path.stem)):
+            payload = msgspec.msgpack.encode([call])
+            head = struct.pack("<QQI", number, len(payload), zlib.crc32(payload))
+            journal.write(head + struct.pack("<I", zlib.crc32(head)) + payload + b"\1")
+
+    def regrouped(self, group, label):
+        raise NotFoundError("no such group")
+
+    monkeypatch.setattr(Recognizer, "name", regrouped)
+    with Recognizer.open(tmp_path) as later:
+        assert later.classes == {0: 39, 1: 40, 2: 40, "cy": group.size}
+    assert "prune again" in caplog.text
 
 
 def test_the_replay_ends_in_a_snapshot_of_the_later_build(tmp_path, reopened):
