@@ -20,7 +20,7 @@ def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, li
     origin = None if origin is None else as_choice(origin, "origin", ORIGINS)
     after = -1 if after is None else as_count(after, "after", least=0)
     limit = None if limit is None else as_count(limit, "limit")
-    records, labels = model.records.by_id, model.codebook.labels
+    records = model.records.by_id
 
     def page(ids: np.ndarray, codes: np.ndarray | None, is_meant: Any = True) -> np.ndarray:
         """The rows to list, in the order of their ids."""
@@ -37,8 +37,7 @@ def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, li
     gallery, observations, reserve = model.gallery, model.observations, model.upkeep.sample.reserve
     if origin == "observed" and observations:
         ids = observations.ids
-        ids = ids[page(ids, None)]
-        found = Examples.of(ids, observations.vectors(ids))
+        return observed(model, ids[page(ids, None)])
     elif origin == "reserve" and reserve:
         kept = reserve.examples
         found = kept.take(page(kept.ids, kept.codes, gallery.index.slots_of(kept.ids) < 0))
@@ -51,8 +50,15 @@ def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, li
         found = gallery.examples(page(gallery.column("ids"), codes, is_meant))
     else:
         return []
+    return _listed(model, found, origin)
 
-    listed = []
+
+def observed(model: Model, ids: np.ndarray) -> list[Example]:
+    return _listed(model, Examples.of(ids, model.observations.vectors(ids)), "observed")
+
+
+def _listed(model: Model, found: Examples, origin: str | None) -> list[Example]:
+    records, labels, listed = model.records.by_id, model.codebook.labels, []
     columns = (found.ids, class_of(found.codes), found.weights, found.origins)
     for id, own, weight, flags, vector in zip(
         *(column.tolist() for column in columns), found.vectors, strict=True

@@ -18,6 +18,7 @@ from openknn.recognition.calibration.tuning import Tuning
 from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.recognition.discovery.discoverer import Discoverer
 from openknn.recognition.discovery.groups import Group
+from openknn.recognition.discovery.selection import worth_labelling
 from openknn.recognition.events import Event
 from openknn.recognition.model import Model
 from openknn.recognition.options import Options, as_store
@@ -27,6 +28,7 @@ from openknn.recognition.results import REEMBEDDED, Example, Forgotten, new_inpu
 from openknn.recognition.sync import Synced
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
 from openknn.records import Session, as_column, as_session
+from openknn.settings import as_count
 from openknn.transactions import Checkpoint, Transactional, UndoLog, changing, peeking, reading
 
 
@@ -344,6 +346,17 @@ class Recognizer(Transactional):
         """The group that is nearer to a point than any class is, if there is one. Changes nothing."""
         group = self._discoverer.nearest_group(self._model.admit(x))
         return None if group == NONE else group
+
+    @reading
+    def to_label(self, n: int = 10) -> list[Example]:
+        """The `n` kept observations that are most worth a person's time, best first. Changes nothing.
+
+        They are typical of what the model doubts, and unlike each other. `relabel` takes the answers.
+        """
+        model, n = self._model, as_count(n, "n", least=0)
+        if model.observations is None:
+            return []
+        return listing.observed(model, worth_labelling(n, model.observations, model.scorer))
 
     @changing
     def name(self, group: int, label: Label) -> int:

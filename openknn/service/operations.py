@@ -226,6 +226,7 @@ METHODS = [
     Operation("forget", ERASE, FORGOTTEN, label=LABEL_OR_LABELS.optional, session=SESSION),
     Operation("groups", READ, None),
     Operation("nearest_group", READ, None, x=VECTOR),
+    Operation("to_label", DISCLOSE, EXAMPLES, n=INTEGER.optional),
     Operation("name", WRITE, None, group=INTEGER, label=LABEL),
     Operation("dismiss", ERASE, None, group=INTEGER),
     Operation("retract", DELETE, INTEGER, label=LABEL.optional),

@@ -53,7 +53,7 @@ def is_self_enrolment(event: Any) -> bool:
 
 def outcome(requests: list[Any], result: Any) -> bytes:
     """The ids that a call with refs gave, which depend on whether the model still held those refs."""
-    if not _refs_of(requests):
+    if not (can_repeat(requests[0].operation) and _refs_of(requests)):
         return b""
     return np.asarray(getattr(result, "ids", getattr(result, "id", result)), "<i8").tobytes()
 

@@ -27,7 +27,5 @@ def forget(place: str, labels: tuple[str, ...], session: str | None) -> None:
     if report.observations:
         say(f"{counted(len(report.observations), 'observation')} went too{f': {listed(refs)}' * bool(refs)}.")
     if report.mixed:
-        say(
-            f"Merged points of {listed(report.mixed)} may hold a share of it; forget them to be sure."
-        )
+        say(f"Merged points of {listed(report.mixed)} may hold a share of it; forget them to be sure.")
     say(f"Forgot {' in '.join(what)}, with {counted(report, 'point')}. {place} has {size}.")
