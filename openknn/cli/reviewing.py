@@ -50,7 +50,19 @@ def about_suspects(model: Any, limit: int) -> list[Question]:
     ]
 
 
-KINDS: list[Callable[[Any, int], list[Question]]] = [about_groups, about_suspects]
+def about_observations(model: Any, limit: int) -> list[Question]:
+    points, names = model.to_label(limit), model.columns
+    candidates = [None] * len(points)
+    if points and not callable(model.options.get("encoder")):  # such a model takes no vectors
+        candidates = model.recognize_many([point.vector for point in points]).candidate.tolist()
+    return [
+        Question("Worth a label", [_line(point, names)], candidate, point.id)
+        for point, candidate in zip(points, candidates, strict=True)
+    ]
+
+
+# The observations come last, so that they are chosen in the light of the other answers.
+KINDS: list[Callable[[Any, int], list[Question]]] = [about_groups, about_suspects, about_observations]
 
 
 def ask(questions: Sequence[Question], classes: Iterable[Label]) -> tuple[list[Answer], bool]:
@@ -118,24 +130,21 @@ def _is_meant(label: Label, known: set[Label]) -> bool:
 
 
 def _described(model: Any, ids: Sequence[int], origin: str | None) -> list[str]:
-    """What a person can tell each point by: its ref, text and meta or, lacking those, its first values."""
     lines, names = [], model.columns
     for id in ids:
         found = model.examples(origin=origin, after=id - 1 if id else None, limit=1)
-        parts = [f"id {id}"]
-        if found and (point := found[0]).id == id:
-            meta = None if point.meta is None else json.dumps(point.meta, ensure_ascii=False)
-            session = None if point.session is None else f"session {point.session}"
-            parts += filter(None, [point.ref, point.text, meta, session])
-            if names or not (point.ref or point.text or meta):
-                values = [f"{value:.4g}" for value in point.vector[:_SHOWN_VALUES]]
-                values = (
-                    [f"{name}={value}" for name, value in zip(names, values, strict=False)]
-                    if names
-                    else values
-                )
-                parts.append(" ".join(values) + " ..." * (len(point.vector) > _SHOWN_VALUES))
-        lines.append(
-            " | ".join(part[:_SHOWN_CHARACTERS] + "..." * (len(part) > _SHOWN_CHARACTERS) for part in parts)
-        )
+        lines.append(_line(found[0], names) if found and found[0].id == id else f"id {id}")
     return lines
+
+
+def _line(point: Any, names: list[str] | None) -> str:
+    """What a person can tell a point by. Values without names are shown only if there is nothing else."""
+    meta = None if point.meta is None else json.dumps(point.meta, ensure_ascii=False)
+    session = None if point.session is None else f"session {point.session}"
+    parts = [f"id {point.id}", *filter(None, [point.ref, point.text, meta, session])]
+    if names or not (point.ref or point.text or meta):
+        values = [f"{value:.4g}" for value in point.vector[:_SHOWN_VALUES]]
+        if names:
+            values = [f"{name}={value}" for name, value in zip(names, values, strict=False)]
+        parts.append(" ".join(values) + " ..." * (len(point.vector) > _SHOWN_VALUES))
+    return " | ".join(part[:_SHOWN_CHARACTERS] + "..." * (len(part) > _SHOWN_CHARACTERS) for part in parts)

@@ -39,6 +39,17 @@ def test_questions_can_be_skipped_dropped_or_left(run, typed, points, groups):
     assert (len(model := Recognizer.load("m")), len(model.groups())) == (points, groups)
 
 
+def test_observations_are_asked_about_with_the_best_class_for_a_suggestion(run, model):
+    run(f"learn {model} train.csv --label kind")
+    run(f"observe {model} --id id", "id,body_mass,legs,speed\nfar,15,0,0\nnear,0,13,0\n")
+    assert "(2/2) Worth a label" in run(f"review {model}", "/y\n/y\n").stderr
+    listed = run(f"examples {model}")
+    assert list(zip(column(listed, "ref"), column(listed, "label"), strict=True))[120:] == [
+        ("far", "bee"),
+        ("near", "cat"),
+    ]
+
+
 def test_an_answer_that_comes_too_late_is_passed_over(run, monkeypatch):
     prepare(run, "m")
 

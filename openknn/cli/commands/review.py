@@ -19,8 +19,8 @@ from openknn.cli.terminal import counted, say
 def review(place: str, limit: int) -> None:
     """Answer MODEL's questions, and so teach it.
 
-    It shows the groups of novel rows, and then the examples whose labels are likely wrong. Type a label for
-    each. The answers are applied after each kind of question, and on /quit or Ctrl-C.
+    It shows the groups of novel rows, the examples whose labels are likely wrong, and the observations most
+    worth a label. The answers are applied after each kind of question, and on /quit or Ctrl-C.
     """
     from openknn.cli import models, reviewing
 
