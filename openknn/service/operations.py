@@ -11,6 +11,7 @@ import msgspec
 
 from openknn.errors import InputError
 from openknn.service import vectors
+from openknn.service.features import FEATURES
 from openknn.service.forms import (
     ANYTHING,
     EXAMPLES,
@@ -256,8 +257,9 @@ METHODS = [
         None,
         detections=MATRIX,
         scores=NUMBERS.optional,
-        features=MATRIX.optional,
+        features=FEATURES.optional,
         dt=NUMBER.optional,
+        classes=NUMBERS.optional,
     ),
     Operation("tracker.len", READ, INTEGER, "__len__"),
 ]

@@ -1,17 +1,30 @@
 """What each track looks like, how much a likeness proves, and the Store of the tracks that were lost."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from openknn import archive
+from openknn.jit import kernel
 from openknn.search.store import Store
+from openknn.tracking.layout import NO_CLASS
 
 _SAME, _OTHER = range(2)
 _AVERAGED = 10  # a track's look follows about this many detections
 _MEMORY = 1000  # distances
 _STRONGEST = 12.0  # log odds; one odd vector must not overrule everything else
 _LEAST_SPREAD = 0.15
+
+
+class Likeness(NamedTuple):
+    """The earlier track that a new one looks most like."""
+
+    odds: float  # the log odds that they are one object
+    bar: float  # what the odds must reach
+    missing: int | None  # its place among the missing tracks, or else
+    lost: int | None  # the key under which it is remembered
 
 
 class Appearance:
@@ -27,19 +40,22 @@ class Appearance:
         self._memory = memory
         self._moments = np.zeros((2, 3))  # the count, sum and sum of squares of each kind
         self._lost = Store()
-        self._lost_tracks: dict[int, int] = {}  # by id in the store, oldest first
+        self._lost_tracks: dict[int, tuple[int, int]] = {}  # id and class, by key in the store, oldest first
 
-    def evidence(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """The log odds that each feature vector is of the track in that row, rather than of anything else."""
-        return self._odds(self._separation(rows, features)) * (self.sightings[rows] > 0)
+    def evidence(self, rows: np.ndarray, columns: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """The log odds that each detection in `columns` is of the track in `rows`, not of anything else."""
+        odds = self._odds(_separations(self.looks, self.sightings, rows, features, columns))
+        return np.where(np.isnan(odds), 0.0, odds)
 
     def learn(self, rows: np.ndarray, columns: np.ndarray, features: np.ndarray) -> None:
-        """Take in the detections `columns` of the established tracks `rows`."""
+        """Take in the detections `columns` of the established tracks `rows`. All `features` are present."""
         known = self.sightings[rows] > 0
         rows, columns = rows[known], columns[known]
         for kind in (_SAME, _OTHER)[: len(features)]:
             # Points are sorted by place, so the next one is the neighbour that could be taken for this one.
-            values = self._separation(rows, features[(columns + kind) % len(features)])
+            values = _separations(
+                self.looks, self.sightings, rows, features, (columns + kind) % len(features)
+            )
             moments = self._moments[kind]
             moments += len(values), values.sum(), values @ values
             moments *= _MEMORY / max(moments[0], _MEMORY)
@@ -56,42 +72,46 @@ class Appearance:
         sightings = self.sightings[rows] = np.minimum(self.sightings[rows] + 1, _AVERAGED)
         self.looks[rows] += (features - self.looks[rows]) / sightings[:, None]
 
-    def remember(self, row: int, track: int) -> None:
+    def remember(self, row: int, track: int, class_id: int) -> None:
         """Keep the look of a track that ends, in place of the oldest if memory is full."""
         if self._memory and self.sightings[row]:
             if len(self._lost) == self._memory:
-                self._recall(next(iter(self._lost_tracks)))
-            self._lost_tracks[self._lost.add(self.looks[row])] = track
+                self.recall(next(iter(self._lost_tracks)))
+            self._lost_tracks[self._lost.add(self.looks[row])] = track, class_id
 
-    def recognize(self, row: int, missing: np.ndarray) -> tuple[int | None, int | None]:
-        """Whom a new track looks like: one of the `missing` rows, a remembered track's id, or neither."""
-        if not self.sightings[row] or not self._moments[_SAME, 0]:
-            return None, None
-        look, missing = self.looks[row], missing[self.sightings[missing] > 0]
-        nearest = self._lost.search(look, k=1)
-        squares = np.append(np.square(self.looks[missing] - look).sum(1), np.square(nearest.distances))
-        if not len(squares):
-            return None, None
-        best = int(squares.argmin())
+    def recall(self, key: int) -> tuple[int, int]:
+        """The id and class of a remembered track, which is then no longer remembered."""
+        self._lost.remove(key)
+        return self._lost_tracks.pop(key)
+
+    def likeness(self, row: int, class_id: int, missing: np.ndarray, eligible: np.ndarray) -> Likeness | None:
+        """Compare a new track with the `eligible` looks of `missing` tracks, and with remembered ones."""
+        choices = np.count_nonzero(eligible) + len(self._lost)
+        if not (choices and self.sightings[row] and self._moments[_SAME, 0]):
+            return None
+        look = self.looks[row]
+        squares = np.where(eligible, cdist(look[None], missing, "sqeuclidean")[0], math.inf)
+        place = int(squares.argmin()) if len(squares) else None
+        key, square = self._nearest_lost(look, class_id)
+        if place is not None and squares[place] < square:
+            key, square = None, squares[place]
+        if square == math.inf:
+            return None
         # Both looks are averages. Put back the noise of one detection, as in the distances that were learned.
         noise = math.exp(self._normals()[0]) * (1 - 1 / self.sightings[row])
-        separation = _logarithm(squares[best : best + 1] / (1 + 1 / _AVERAGED) + noise, look[None])
+        separation = _logarithm(float(square / (1 + 1 / _AVERAGED) + noise), float(look @ look))
+        odds = self._odds(np.array([separation]), math.inf)[0]
         # The more tracks there are to choose from, the likelier it is that a stranger resembles one.
-        if self._odds(separation, math.inf)[0] < math.log(3 * (len(missing) + len(self._lost))):
-            return None, None
-        return (
-            (int(missing[best]), None) if best < len(missing) else (None, self._recall(int(nearest.ids[0])))
-        )
+        return Likeness(odds, math.log(3 * choices), place if key is None else None, key)
 
-    def _recall(self, id: int) -> int:
-        self._lost.remove(id)
-        return self._lost_tracks.pop(id)
-
-    def _separation(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """The log of the squared distance, allowing for the noise that is left in a young track's look."""
-        errors = self.looks[rows] - features
-        squares = np.einsum("ij,ij->i", errors, errors) / (1 + 1 / np.maximum(self.sightings[rows], 1))
-        return _logarithm(squares, features)
+    def _nearest_lost(self, look: np.ndarray, class_id: int) -> tuple[int | None, float]:
+        """The key of the nearest remembered track that may be of this class, and its squared distance."""
+        for k in (1, max(len(self._lost), 1)):
+            nearest = self._lost.search(look, k)
+            for key, distance in zip(nearest.ids.tolist(), nearest.distances.tolist(), strict=True):
+                if may_share(class_id, self._lost_tracks[key][1]):
+                    return key, distance**2
+        return None, math.inf
 
     def _normals(self) -> tuple[float, float, float, float]:
         """The mean and standard deviation within an object, and those between objects."""
@@ -117,7 +137,7 @@ class Appearance:
             "sightings": self.sightings.copy(),
             "moments": self._moments.copy(),
             "lost": self._lost.state(),
-            "lost_tracks": [list(pair) for pair in self._lost_tracks.items()],
+            "lost_tracks": [[key, *track] for key, track in self._lost_tracks.items()],
         }
 
     @classmethod
@@ -127,12 +147,35 @@ class Appearance:
         appearance.sightings = archive.checked(state["sightings"], "f8", tracks).copy()
         appearance._moments = archive.checked(state["moments"], "f8", 2, 3).copy()
         lost = appearance._lost = Store.from_state(state["lost"])
-        ids = appearance._lost_tracks = {int(id): int(track) for id, track in state["lost_tracks"]}
+        ids = {int(key): (int(track), int(class_id)) for key, track, class_id in state["lost_tracks"]}
+        appearance._lost_tracks = ids
         if not (len(ids) == len(lost) <= memory and all(id in lost for id in ids)):
             raise ValueError("the lost tracks do not fit their store")
         return appearance
 
 
-def _logarithm(squares: np.ndarray, features: np.ndarray) -> np.ndarray:
+def may_share(class_id: int, others: Any) -> Any:
+    """Whether a track of this class may be one of the other class, or of each in an array of them."""
+    return (others == class_id) | (others == NO_CLASS) | (class_id == NO_CLASS)
+
+
+@kernel(allocates=False)
+def _logarithm(square: float, square_length: float) -> float:
     """Identical vectors count as a rounding error apart."""
-    return np.log(squares + 1e-12 * np.einsum("ij,ij->i", features, features) + 1e-60)
+    return math.log(square + 1e-12 * square_length + 1e-60)
+
+
+@kernel
+def _separations(
+    looks: np.ndarray, sightings: np.ndarray, rows: np.ndarray, features: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """Logs of squared distances, less the noise that is left in a young look. NaN if a side has no vector."""
+    result = np.empty(len(rows))
+    for place in range(len(rows)):
+        look, feature, seen = looks[rows[place]], features[columns[place]], sightings[rows[place]]
+        square = length = 0.0
+        for axis in range(len(look)):
+            square += (look[axis] - feature[axis]) ** 2
+            length += feature[axis] ** 2
+        result[place] = _logarithm(square / (1 + 1 / seen), length) if seen else math.nan
+    return result

@@ -1,40 +1,78 @@
-"""The best one-to-one choice among the pairs of a track and a detection."""
+"""The best one-to-one choice of pairs, by shortest augmenting paths (Jonker and Volgenant 1987).
+
+A path ends as soon as it is best to leave some track unmatched, so the work stays near that track. scipy's
+solvers do work of the whole frame's size for each track.
+"""
+
+import heapq
+import math
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
-_DENSE = 40_000  # up to this many cells, a full table is quicker than a sparse one
+from openknn.jit import kernel
+from openknn.tracking.layout import GAIN, PAIR, POINT, TRACK
+
+_FREE = -1
 
 
-def assign(pairs: np.ndarray, tracks: int, detections: int) -> np.ndarray:
-    """The rows of `motion.gate` with the greatest total gain, in the order of their tracks.
+@kernel
+def assign(pairs: np.ndarray, detections: int) -> np.ndarray:
+    """The pairs with the greatest total gain. They come, and are returned, in the order of their tracks.
 
     A pair without a gain is less likely than a missed track beside a stray detection, and is never chosen.
     """
-    pairs = pairs[pairs[:, 3] > 0]
-    rows, columns = pairs[:, :2].T.astype(np.intp)
-    if len(pairs) < 2:
-        return pairs
-    if tracks * detections <= _DENSE:
-        gains = np.zeros((tracks, detections))
-        gains[rows, columns] = pairs[:, 3]
-        assigned, partners = linear_sum_assignment(gains, maximize=True)
-    else:
-        assigned, partners = _solve_sparse(rows, columns, pairs[:, 3], tracks, detections)
-    partner = np.full(tracks, -1)
-    partner[assigned] = partners
-    return pairs[partner[rows] == columns]
-
-
-def _solve_sparse(
-    rows: np.ndarray, columns: np.ndarray, gains: np.ndarray, tracks: int, detections: int
-) -> tuple:
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-
-    # Each track gets a column of its own, which stands for a miss. Weights are whole and above zero,
-    # because the solver reads zero as no pair and can loop on rounding errors.
-    each = np.arange(tracks)
-    weights = np.append(np.round(gains * 2**20), np.zeros(tracks)) + 1
-    graph = csr_array((weights, (np.append(rows, each), np.append(columns, detections + each))))
-    return min_weight_full_bipartite_matching(graph, maximize=True)
+    tracks = int(pairs[-1, TRACK]) + 1 if len(pairs) else 0
+    starts = np.zeros(tracks + 1, np.int64)  # of each track's pairs
+    held = np.full(tracks, _FREE)  # the pair that each track has chosen
+    for pair in pairs:
+        starts[int(pair[TRACK]) + 1] += 1
+    for track in range(tracks):
+        starts[track + 1] += starts[track]
+    owners, prices = np.full(detections, _FREE), np.zeros(detections)
+    # For the search from one track: the least loss of gain at which it reaches a detection, and the pair.
+    losses, ways = np.zeros(detections), np.full(detections, _FREE)
+    reached_by, settled_by = np.full(detections, _FREE), np.full(detections, _FREE)
+    settled, heap = np.full(detections, _FREE), [(0.0, 0)]
+    for first in range(tracks):
+        heap.clear()
+        track, loss, count = first, 0.0, 0
+        # The best path so far ends at a free detection, or else at a track that lets its own go.
+        least, loser, end = math.inf, first, _FREE
+        while True:
+            if loss < least:
+                least, loser, end = loss, track, _FREE
+            for way in range(starts[track], starts[track + 1]):
+                point = int(pairs[way, POINT])
+                through = loss + prices[point] - pairs[way, GAIN]
+                is_shorter = reached_by[point] != first or through < losses[point]
+                if through < least and is_shorter and settled_by[point] != first:
+                    reached_by[point], losses[point], ways[point] = first, through, way
+                    if owners[point] == _FREE:
+                        least, end = through, point
+                    else:
+                        heapq.heappush(heap, (through, point))
+            while heap and settled_by[heap[0][1]] == first:
+                heapq.heappop(heap)
+            if not heap or heap[0][0] >= least:
+                break
+            loss, point = heapq.heappop(heap)
+            settled_by[point], settled[count] = first, point
+            count += 1
+            track = owners[point]
+            loss += pairs[held[track], GAIN] - prices[point]
+        for point in settled[:count]:
+            prices[point] += least - losses[point]
+        if end == _FREE and loser != first:
+            end, held[loser] = int(pairs[held[loser], POINT]), _FREE
+        while end != _FREE:
+            track = int(pairs[ways[end], TRACK])
+            given_up = _FREE if track == first else int(pairs[held[track], POINT])
+            held[track], owners[end] = ways[end], track
+            end = given_up
+    chosen, count = np.empty((tracks, PAIR)), 0
+    for way in held:
+        if way != _FREE:
+            for column in range(PAIR):
+                chosen[count, column] = pairs[way, column]
+            count += 1
+    return chosen[:count]

@@ -1,16 +1,26 @@
 """Check one frame of input, and put it in the form that the filter reads."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError, LimitError
 from openknn.jit import kernel
-from openknn.tracking.motion import BOX
+from openknn.tracking.layout import BOX, NO_CLASS
 
 MAX_DETECTIONS = 20_000
+
+
+class Frame(NamedTuple):
+    """Copies of a frame's values, sorted by place so that tracks do not depend on the detector's order."""
+
+    points: np.ndarray
+    order: np.ndarray  # each point's row in the caller's detections
+    scores: np.ndarray | None
+    classes: np.ndarray | None
+    features: np.ndarray | None  # a row of NaN for a detection that has none
 
 
 def as_step(dt: Any) -> float:
@@ -21,12 +31,9 @@ def as_step(dt: Any) -> float:
 
 
 def as_frame(
-    detections: Any, scores: Any, features: Any, width: int | None, feature_width: int | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """Copies of the points, their rows in `detections`, the scores and the features, sorted by place.
-
-    Sorting lets a gate be searched quickly, and makes the tracks independent of the detector's order.
-    """
+    detections: Any, scores: Any, features: Any, classes: Any, width: int | None, feature_width: int | None
+) -> Frame:
+    """Check a frame's values against each other, and against the widths of earlier frames."""
     detections = _named("detections", as_matrix, detections, width)
     count = len(detections)
     if count > MAX_DETECTIONS:
@@ -46,13 +53,61 @@ def as_frame(
         )
     order = points[:, 0].argsort(kind="stable") if count else np.empty(0, np.intp)
     if scores is not None:
-        scores = (
-            _named("scores", as_vector, scores, count) if count else _named("scores", as_matrix, scores, None)
-        )
-        scores = _one_each("scores", scores, order)
+        scores = _one_each("scores", _numbers("scores", scores, count), order)
+    if classes is not None:
+        classes = _one_each("classes", _class_ids(classes, count), order)
     if features is not None:
-        features = _one_each("features", _named("features", as_matrix, features, feature_width), order)
-    return points.take(order, axis=0), order, scores, features
+        features = _features(features, feature_width, order)
+    return Frame(points.take(order, axis=0), order, scores, classes, features)
+
+
+def absent_rows(features: Any) -> np.ndarray:
+    """Which rows stand for no appearance vector, by being None or all NaN. Empty if there are no rows."""
+    if isinstance(features, list | tuple) or (isinstance(features, np.ndarray) and features.dtype == object):
+        return np.array([_is_absent(row) for row in features] if np.iterable(features) else [], bool)
+    if (
+        isinstance(features, np.ndarray)
+        and features.ndim == 2
+        and features.dtype.kind == "f"
+        and features.size
+    ):
+        return np.asarray(np.isnan(features).all(1))
+    return np.zeros(0, bool)
+
+
+def _is_absent(row: Any) -> bool:
+    if isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim == 1):
+        return len(row) > 0 and all(
+            isinstance(value, float | np.floating) and value != value for value in row
+        )
+    return row is None
+
+
+def _features(features: Any, width: int | None, order: np.ndarray) -> np.ndarray | None:
+    absent = absent_rows(features)
+    if not absent.any():
+        return _one_each("features", _named("features", as_matrix, features, width), order)
+    if absent.all():
+        _one_each("features", absent, order)
+        return None
+    # A stand-in keeps the rows' numbers right in any complaint about the others.
+    stand_in = np.zeros(width or np.size(np.asarray(features[absent.argmin()], object)))
+    rows = [stand_in if is_absent else row for row, is_absent in zip(features, absent, strict=True)]
+    matrix = _named("features", as_matrix, rows, width)
+    return _one_each("features", np.where(absent[:, None], np.nan, matrix), order)
+
+
+def _class_ids(classes: Any, count: int) -> np.ndarray:
+    ids = _numbers("classes", classes, count)
+    if (wrong := (ids % 1 != 0) | (ids < NO_CLASS)).any():
+        raise InputError(
+            f"classes: {ids.flat[wrong.argmax()]:g} is no class id; give 0, 1, 2 and so on, or -1"
+        )
+    return ids
+
+
+def _numbers(name: str, values: Any, count: int) -> np.ndarray:
+    return _named(name, as_vector, values, count) if count else _named(name, as_matrix, values, None)
 
 
 def _named(name: str, check: Any, values: Any, width: int | None) -> np.ndarray:

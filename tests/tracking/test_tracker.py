@@ -27,7 +27,7 @@ def test_crossing_objects_keep_their_ids(rng, kind, noise):
     tracker = Tracker()
     places = [rng.normal([[6 * t, 3 * t], [243 - 6 * t, 3 * t]], noise) for t in range(40)]
     frames = [tracker.update(shaped(kind, pair)) for pair in places]
-    assert frames[:2] == [[], []]
+    assert frames[0] == []
     assert all(ids(frame) == {0: 1, 1: 2} for frame in frames[3:])
     assert frames[-1][0].position == pytest.approx(shaped(kind, [234, 117])[0], abs=1.5)
     assert frames[-1][1].velocity == pytest.approx((-6, 3), abs=0.5)
@@ -110,6 +110,43 @@ def test_appearance_tells_a_bounce_from_a_crossing():
     assert ids(tracks) == {0: 1, 1: 2}
 
 
+@pytest.mark.parametrize("nothing", [None, [np.nan, np.nan]])
+def test_detections_may_lack_a_vector(nothing):
+    tracker = Tracker()
+    for t in range(-20, 20):
+        features = [[1, 0], [0, 1] if t < -10 or t % 3 else nothing, nothing]
+        tracks = tracker.update([[-abs(t), 0], [abs(t), 0], [t, 50]], features=features)
+    assert {row: ids(tracks)[row] for row in (0, 1)} == {0: 1, 1: 3}
+    assert len(ids(tracker.update([[-20, 0], [20, 0], [20, 50]], features=[nothing] * 3))) == 3
+
+
+@kinds
+def test_classes_never_share_a_track(kind):
+    tracker = Tracker()
+    for t in range(30):
+        place = shaped(kind, [3 * t, 0])
+        tracks = tracker.update(place, [0.5 + t], classes=[-1 if t == 10 else 7 if t < 20 else 2])
+        if t in (10, 19):
+            assert [(track.id, track.class_id, track.score) for track in tracks] == [(1, 7, 0.5 + t)]
+    assert [(track.id, track.class_id) for track in tracks] == [(2, 2)]
+    assert {(track.score, track.class_id) for track in tracker.update(place + 3)} == {(None, 2)}
+
+
+@kinds
+@pytest.mark.parametrize("gaps", [[2], [3], [8], [60], [4, 3, 5], [5, 5, 5, 5, 5, 10]], ids=str)
+def test_a_detector_that_runs_on_some_frames_only(rng, kind, gaps):
+    tracker, runs, speed = Tracker(), np.cumsum([0, *gaps * 30])[:25], 12 / gaps[0]
+    for frame in range(runs[-1]):
+        places = shaped(kind, [[speed * frame, 0], [900 - speed * frame, 200]])
+        tracks = tracker.update(rng.normal(places, 0.1) if frame in runs else [], dt=0.04)
+        if frame >= runs[5]:
+            assert [track.id for track in tracks] == [1, 2]
+            assert [track.position for track in tracks] == pytest.approx(places, abs=2)
+            assert bool(ids(tracks)) == (frame in runs)
+    assert tracks[0].velocity[0] * 0.04 == pytest.approx(speed, rel=0.1)
+    assert [tracker.update([]) for _ in range(10 * gaps[0])][-1] == []
+
+
 def test_appearance_halves_the_identity_switches_on_radar():
     plain, looks = (run(Radar(), 0, appearance=appearance) for appearance in (False, True))
     assert looks[0] <= plain[0] / 2 > 0
@@ -127,11 +164,11 @@ def test_low_scores_that_flicker_start_no_track(rng):
         assert t < 30 or set(ids(tracks)) == {0, 1}
 
 
-def visit(tracker, rng, looks, absence):
+def visit(tracker, rng, looks, absence, classes=None):
     """Show each of `looks` at a new place for a while, and return their ids."""
     places = rng.uniform(0, 50_000, (len(looks), 2))
     for t in range(10):
-        tracks = tracker.update(shaped("boxes", places + t), features=rng.normal(looks, 0.2))
+        tracks = tracker.update(shaped("boxes", places + t), features=rng.normal(looks, 0.2), classes=classes)
     for _ in range(absence):
         tracker.update([])
     return [ids(tracks)[row] for row in range(len(looks))]
@@ -144,6 +181,14 @@ def test_a_lost_track_is_recognised_elsewhere_and_a_stranger_is_not(rng, togethe
     first = visit(tracker, rng, known, absence)
     assert not set(first) & set(visit(tracker, rng, strangers, absence))
     assert visit(tracker, rng, known, absence) == first
+
+
+@pytest.mark.parametrize("absence", [2, 80])
+def test_a_lost_track_is_not_recognised_in_another_class(rng, absence):
+    tracker, looks = Tracker(), rng.normal(size=(2, 32))
+    assert sorted(first := visit(tracker, rng, looks, absence, [0, 1])) == [1, 2]
+    assert sorted(visit(tracker, rng, looks, absence, [1, 0])) == [3, 4]
+    assert visit(tracker, rng, looks, absence, [0, 1]) == first
 
 
 def test_only_the_latest_lost_tracks_are_remembered(rng):
@@ -159,17 +204,26 @@ def test_a_loaded_tracker_goes_on_as_the_saved_one(tmp_path, rng, kind):
     for blips, features, truth in Radar(frames=50, detected=0.7).sweeps(1):
         twin.save(tmp_path / "tracker")
         twin = pickle.loads(pickle.dumps(Tracker.load(tmp_path / "tracker")))
-        frame = shaped(kind, blips), rng.normal(truth >= 0), features, rng.uniform(0.9, 1.1)
+        features[rng.random(len(blips)) < 0.2] = np.nan
+        frame = shaped(kind, blips), rng.normal(truth >= 0), features, rng.uniform(0.9, 1.1), truth % 3
         assert twin.update(*frame) == tracker.update(*frame)
+        assert twin.update([]) == tracker.update([])
     assert len(tracker) > 5
 
 
 def test_an_altered_state_is_refused():
     tracker = Tracker()
     tracker.update([[1, 2]], features=[[3, 4]])
-    for change in ({"width": 3}, {"width": 9}, {"tracks": np.zeros((2, 18))}, {"step": [0, 1]}):
+    state = tracker.state()
+    for change in (
+        {"width": 3},
+        {"width": 9},
+        {"tracks": np.tile(state["tracks"], (2, 1))},
+        {"tracks": state["tracks"] + 99},
+        {"clock": state["clock"] | {"step": 0}},
+    ):
         with pytest.raises(DamagedFileError):
-            Tracker.from_state(tracker.state() | change)
+            Tracker.from_state(state | change)
 
 
 @pytest.mark.parametrize(
@@ -182,6 +236,10 @@ def test_an_altered_state_is_refused():
         ({"scores": [1, 2]}, InputError, "scores: expected 1"),
         ({"features": [[1, 2], [3, 4]]}, InputError, "2 features for 1 detections"),
         ({"features": [[1, 2, 3]]}, InputError, "features: expected 2"),
+        ({"features": [None, None]}, InputError, "2 features for 1 detections"),
+        ({"features": [[1, np.nan]]}, InputError, "features: row 0, column 1 is nan"),
+        ({"classes": [0.5]}, InputError, "0.5 is no class id"),
+        ({"classes": ["car"]}, InputError, "classes: column 0 is 'car', not a number"),
         ({"dt": -1}, InputError, "dt is the time since"),
     ],
 )

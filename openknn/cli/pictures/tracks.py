@@ -10,7 +10,7 @@ _MOST_LABELS = 100
 
 
 def draw(rows: np.ndarray, path: Path) -> None:
-    """Draw the centre of each track's box, from rows of frame, id, left, top, right and bottom."""
+    """Draw the centre of each track's box, from the rows that `mot.follow` gives."""
     rows = rows[rows[:, 1].argsort(kind="stable")]
     ids, starts = np.unique(rows[:, 1].astype(int), return_index=True)
     paths = np.split((rows[:, 2:4] + rows[:, 4:6]) / 2, starts)[1:]

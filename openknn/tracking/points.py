@@ -1,4 +1,4 @@
-"""How objects move and how well they are seen, learned from the frames themselves."""
+"""How points move and how well they are seen, learned from the frames themselves."""
 
 import math
 from collections.abc import Callable
@@ -8,18 +8,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from openknn import archive
-from openknn.tracking import motion
+from openknn.tracking import camera, layout, motion, reports
 from openknn.tracking.assignment import assign
-from openknn.tracking.motion import Model
+from openknn.tracking.gating import gate
+from openknn.tracking.layout import Model
+from openknn.tracking.scores import BANDS, plain_marks
 
-# A box brings its own unit of length, so its noise is the same in all scenes, apart from their pace.
-_BOX_NOISE = np.array([[0.06, 0, 0, 0.015, 0.08]] * 2 + [[0.15, 0, 0, 0.03, 0.2]] * 2)
-_BOX_NOISE_A_PACE = np.array([[0, 2.5, 0.12, 0, 0]] * 2 + [[0, 1.25, 0.06, 0, 0]] * 2)
-_FIRST_PACE, _LEAST_PACE = (0.1, 0.1, 0.01, 0.01), 0.01  # in sizes a step
-_PACE_MEMORY = 500  # sightings
-_BRISK_PACE, _FASTEST_PACE = 0.2, 1.6
-_BOX_LOG_DENSITY = -4.0
-
+_SETTLED = 5  # detections
 _WINDOW = 24  # frames
 _FITTED_POINTS = 120  # a frame; a fuller scene is fitted on its middle
 _FIT_EVERY = 512
@@ -33,44 +28,6 @@ _ERROR, _SPEED, _ACCELERATION, _STRAYS, _NEWBORN = range(5)
 Frame = tuple[np.ndarray, float]  # sorted points, and the time since the frame before
 
 
-class BoxScene:
-    """Learns how fast boxes move along each axis. Faster ones, as at a low frame rate, also turn faster."""
-
-    def __init__(self) -> None:
-        self._speeds, self._count = 10 * np.array(_FIRST_PACE), 10.0
-        self.model = Model(_BOX_NOISE.copy(), _BOX_LOG_DENSITY, 0.1, 0.85, 0.6)
-        self._adapt()
-
-    def learn(self, tracks: np.ndarray, strays: int) -> None:
-        """Take in the tracks after a frame."""
-        self._count += motion.total_speed(tracks, self._speeds)
-        if 0 < strays < len(tracks) and tracks[:, motion.HITS].max() == 1:
-            # No box has been linked to another, perhaps because they move too far.
-            self._speeds[:2] = np.minimum(2 * self._speeds[:2], _FASTEST_PACE * self._count)
-        if self._count > 2 * _PACE_MEMORY:
-            self._speeds, self._count = self._speeds / 2, self._count / 2
-        self._adapt()
-
-    def _adapt(self) -> None:
-        pace = self._speeds / self._count + _LEAST_PACE
-        self.model.noise[:] = _BOX_NOISE + _BOX_NOISE_A_PACE * pace[:, None]
-        across, down = pace[:2].tolist()
-        # A wide gate spreads a track's belief thinly, so strays must be taken to be as thinly spread.
-        spread = max(across / _BRISK_PACE, 1) * max(down / _BRISK_PACE, 1)
-        if (log_density := _BOX_LOG_DENSITY - math.log(spread)) != self.model.log_density:
-            self.model = self.model._replace(log_density=log_density)
-
-    def state(self) -> archive.State:
-        return {"speeds": self._speeds.copy(), "count": self._count}
-
-    def restore(self, state: archive.State) -> None:
-        self._speeds, self._count = (
-            archive.checked(state["speeds"], "f8", motion.BOX).copy(),
-            float(state["count"]),
-        )
-        self._adapt()
-
-
 class PointScene:
     """Learns the model for points, by replaying the latest frames and keeping what explains them best."""
 
@@ -81,6 +38,7 @@ class PointScene:
         self._share = 1.0  # of the points, in the part of the scene that was fitted
         self._seen = self._fitted = 0
         self._surprise = 0.0
+        self.border = camera.no_border()
         self.model = self._model(self._guess)
 
     def see(self, points: np.ndarray, dt: float) -> bool:
@@ -101,6 +59,17 @@ class PointScene:
         self._fitted, self._surprise = self._seen, 0.0
         return True
 
+    def match(
+        self,
+        tracks: np.ndarray,
+        points: np.ndarray,
+        marks: np.ndarray,
+        dt: float,
+        weigh: Callable[[np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """Choose the pairs of the predicted tracks, as `weigh` rates them."""
+        return assign(weigh(gate(tracks, points, marks, self.model, dt)), len(points))
+
     def learn(self, tracks: np.ndarray, strays: int) -> None:
         """Take in the tracks after a frame, of which `strays` are new."""
         self._surprise = max(
@@ -109,10 +78,12 @@ class PointScene:
 
     def replay(self, model: Model, frames: list[Frame]) -> tuple[np.ndarray, float]:
         """The tracks that `model` finds in `frames`, and their evidence."""
-        tracks, total = motion.no_tracks(len(self._extent)), 0.0
+        tracks, total = layout.no_tracks(len(self._extent)), 0.0
         for points, dt in frames:
-            chosen = assign(motion.gate(tracks, points, model, dt, 1.0), len(tracks), len(points))
-            tracks, _, evidence = motion.update(tracks, points, np.zeros(len(points)), chosen, model, dt)
+            marks = plain_marks(len(points))
+            motion.predict(tracks, model, dt, 1.0)
+            chosen = assign(gate(tracks, points, marks, model, dt), len(points))
+            tracks, _, evidence = motion.update(tracks, points, marks, chosen, model, dt)
             total += evidence
         return tracks, total
 
@@ -146,7 +117,7 @@ class PointScene:
             self._guess = self._guess if self._seen > 2 else guesses[0]
         self.model = self._model(self._guess)
         tracks = self.replay(self.model, frames)[0]
-        return bool((tracks[motion.ready(tracks), motion.HITS] > motion.SETTLED).any())
+        return bool((tracks[reports.ready(tracks, np.zeros(BANDS + 1)), layout.HITS] > _SETTLED).any())
 
     @staticmethod
     def _climb(guesses: list[np.ndarray], merit_of: Callable[[np.ndarray], float]) -> np.ndarray:
@@ -188,8 +159,8 @@ class PointScene:
         log_density = math.log(strays) - float(np.log(field).sum())
         # Where strays are far apart, even a long leap is more likely a known object than a new one.
         jolt = math.hypot(1.5 * speed, 0.02 * math.exp(-log_density / width))
-        noise = np.tile([error, speed, acceleration, 0.0, jolt], (width, 1))
-        return Model(noise, log_density, newborn / (1 + newborn), 0.85, 0.2)
+        noise = np.tile([error, speed, acceleration, jolt, 0.0], (width, 1))
+        return Model(noise, log_density, newborn / (1 + newborn), 0.85, 0.2, 1.0)
 
     def state(self) -> archive.State:
         return {
