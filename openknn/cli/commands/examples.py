@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from openknn.cli import options
-from openknn.recognition.results import ORIGINS
 
 
 @click.command()
@@ -13,7 +12,10 @@ from openknn.recognition.results import ORIGINS
 @click.argument("label", required=False)
 @click.option("--session", metavar="NAME", help="Only those of this session.")
 @click.option(
-    "--origin", type=click.Choice(ORIGINS, case_sensitive=False), help="Only those that came this way."
+    "--origin",
+    type=str.lower,
+    metavar="ORIGIN",
+    help="Only those of this origin, such as merged, denied or observed.",
 )
 @options.writing
 def examples(
