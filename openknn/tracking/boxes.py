@@ -113,9 +113,8 @@ def _set_noise(noise: np.ndarray, learned: np.ndarray, shakes: np.ndarray, stray
         agility = _ACCELERATION_A_PACE[kind] * math.exp(learned[axis, _MORE_ACCELERATION])
         noise[axis, at.ACCELERATION], noise[axis, at.JOLT] = agility * pace, _JOLT[kind]
         if axis < 2:
-            noise[axis, at.SHAKE] = (
-                math.sqrt(shakes[axis, 0] / shakes[axis, 1]) if shakes[axis, 0] > 0 else 0.0
-            )
+            products, weights = shakes[axis, 0], shakes[axis, 1]
+            noise[axis, at.SHAKE] = math.sqrt(products / weights) if products > 0 else 0.0
             # A wide gate spreads a track's belief thinly, so strays must be taken to be as thinly spread.
             log_density -= math.log(max(pace / _BRISK_PACE, 1.0))
     return log_density

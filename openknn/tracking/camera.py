@@ -74,6 +74,7 @@ def follow_shake(
             continue
         shake, kept = shakes[axis], 1 - 1 / _SHAKES_AVERAGED
         shake[0] = kept * shake[0] + (errors**2 - square_errors) / weights**2
+        # The small last term lets the estimate fade while only one track is in view.
         shake[1] = kept * shake[1] + 1 - square_weights / weights**2 + 0.002
         # A wide gate admits wrong pairs, which would widen it further.
         shake[0] = min(shake[0], shake[1] * (sizes / weights) ** 2)

@@ -38,9 +38,8 @@ def gate(tracks: np.ndarray, points: np.ndarray, marks: np.ndarray, model: Model
         offset = 2 * math.log(unit(track, 0)) - model.log_density  # a box's density is per its own area
         for point in tree.nearest(index, centre, weights, track[at.CLASS]):
             pair = pairs[count]
-            density, pair[at.JOLTED] = _log_density(
-                track, points[point], variances, error_scale(marks[point])
-            )
+            scale = error_scale(marks[point])
+            density, pair[at.JOLTED] = _log_density(track, points[point], variances, scale)
             pair[at.TRACK], pair[at.POINT], pair[at.FIT] = row, point, density + offset
             pair[at.GAIN] = pair[at.FIT] + prior + min(marks[point, at.ITS_MERIT], 1.0)
             count += 1

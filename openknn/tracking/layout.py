@@ -16,9 +16,8 @@ UNCONFIRMED = NO_DETECTION = NO_CLASS = -1
 ESTABLISHED = 3  # detections, after which a track's velocity means something
 
 # A track is a row: these columns, and then those of each axis. REAL is the probability that it is an object.
-ID, CLASS, REAL, HITS, GAPS, UNSEEN, AGE, DETECTION, SCORE, FIRST_BAND, QUALITY, PEAK_QUALITY, AXES = range(
-    13
-)
+ID, CLASS, REAL, HITS, GAPS, UNSEEN, AGE, DETECTION = range(8)
+SCORE, FIRST_BAND, QUALITY, PEAK_QUALITY, AXES = range(8, 13)
 # PP, PV and VV are the covariance of position and velocity. INNOVATION is in standard deviations.
 POSITION, VELOCITY, PP, PV, VV, INNOVATION, AXIS = range(7)
 

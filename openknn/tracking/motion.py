@@ -120,9 +120,8 @@ def update(
         support = 1 - model.detected
         if pair < len(chosen) and chosen[pair, at.TRACK] == row:
             point = int(chosen[pair, at.POINT])
-            support += model.detected * math.exp(
-                min(chosen[pair, at.FIT] + marks[point, at.ITS_MERIT], 200.0)
-            )
+            log_odds = chosen[pair, at.FIT] + marks[point, at.ITS_MERIT]
+            support += model.detected * math.exp(min(log_odds, 200.0))
             _correct(track, points[point], marks[point], model.noise, dt, chosen[pair, at.JOLTED])
             _record(track, point, marks[point])
             taken[point] = 1

@@ -56,9 +56,8 @@ def _is_shown(track: np.ndarray, border: np.ndarray) -> bool:
         return track[at.REAL] > _MISSED_POINT
     if track[at.DETECTION] != at.NO_DETECTION:
         return True
-    is_placed = (
-        track[at.UNSEEN] < _MISSED_STEPS and track[AXES + at.PP] < (_MISSED_ERROR * unit(track, 0)) ** 2
-    )
+    is_recent = track[at.UNSEEN] < _MISSED_STEPS
+    is_placed = is_recent and track[AXES + at.PP] < (_MISSED_ERROR * unit(track, 0)) ** 2
     return is_placed and _quality(track) > _MISSED_QUALITY and not is_leaving(track, border)
 
 

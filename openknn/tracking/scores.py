@@ -20,6 +20,7 @@ _MEMORY = 2000  # detections
 _PRIOR = 10.0  # a band starts with this many detections at the usual rate
 _RELIABLE = 0.92  # a band that continues tracks this often is not held against one, however well others do
 _CERTAIN = 0.99
+_FIRST_CONTINUING, _FIRST_LASTING = 0.96, 0.3  # the rates that are supposed before any is known
 
 # Quality is the log odds that a detection is worth reporting. These are the weights of what it is made from.
 _BASE, _BY_STANDING, _BY_CONTINUING, _BY_CLEANNESS, _BY_NESTING = -2.3, 5.0, 0.7, 5.5, -2.5
@@ -119,7 +120,8 @@ def _judge(
     marks: np.ndarray, points: np.ndarray, scores: np.ndarray, ordered: np.ndarray, tally: np.ndarray
 ) -> None:
     rates = np.empty(BANDS)
-    usual = _logit(min(_rates(tally[SEEN, :BANDS], tally[CONTINUED, :BANDS], 0.96, rates), _RELIABLE))
+    usual_rate = _rates(tally[SEEN, :BANDS], tally[CONTINUED, :BANDS], _FIRST_CONTINUING, rates)
+    usual = _logit(min(usual_rate, _RELIABLE))
     base = _BASE + _BY_CLEANNESS * _cleanness(ordered)
     nested = nesting(points, marks, scores)
     for place in range(len(scores)):
@@ -149,6 +151,6 @@ def _learn(tally: np.ndarray, tracks: np.ndarray, marks: np.ndarray, had_tracks:
             tally[BORN, band] += track[at.HITS] == 1
             tally[LASTED, int(track[at.FIRST_BAND])] += track[at.HITS] == at.ESTABLISHED
     chances = np.empty(BANDS + 1)
-    _rates(tally[BORN, :BANDS], tally[LASTED, :BANDS], 0.3, chances)
-    _rates(tally[BORN, BANDS:], tally[LASTED, BANDS:], 0.3, chances[BANDS:])
+    _rates(tally[BORN, :BANDS], tally[LASTED, :BANDS], _FIRST_LASTING, chances)
+    _rates(tally[BORN, BANDS:], tally[LASTED, BANDS:], _FIRST_LASTING, chances[BANDS:])
     return chances

@@ -238,15 +238,11 @@ class Tracker:
     def _recognize(self, appearance: Appearance, ready: np.ndarray) -> np.ndarray:
         """Give earlier ids to `ready` rows that look like missing tracks. Return those that need new ones."""
         tracks = self._tracks
-        missing = np.flatnonzero(
-            (tracks[:, at.ID] != UNCONFIRMED) & (tracks[:, at.UNSEEN] * appearance.sightings > 0)
-        )
+        is_missing = (tracks[:, at.ID] != UNCONFIRMED) & (tracks[:, at.UNSEEN] > 0)
+        missing = np.flatnonzero(is_missing & (appearance.sightings > 0))
         missing = missing[tracks[missing, at.UNSEEN].argsort(kind="stable")[:_MOST_MISSING]]
-        looks, unseen, classes = (
-            appearance.looks[missing],
-            tracks[missing, at.UNSEEN],
-            tracks[missing, at.CLASS],
-        )
+        looks = appearance.looks[missing]
+        unseen, classes = tracks[missing, at.UNSEEN], tracks[missing, at.CLASS]
         kept, strangers = np.ones(len(tracks), bool), np.zeros(len(tracks), bool)
         for row in ready.tolist():
             track, class_id = tracks[row], int(tracks[row, at.CLASS])
@@ -254,9 +250,8 @@ class Tracker:
             likeness = appearance.likeness(row, class_id, looks, eligible)
             if likeness is None or likeness.odds < likeness.bar:
                 # An id cannot be taken back, so a young track that is in doubt waits for another look.
-                strangers[row] = (
-                    likeness is None or likeness.odds < -likeness.bar or track[at.HITS] >= at.ESTABLISHED
-                )
+                in_doubt = likeness is not None and likeness.odds >= -likeness.bar
+                strangers[row] = not in_doubt or track[at.HITS] >= at.ESTABLISHED
                 continue
             if likeness.lost is None:
                 twin = missing[likeness.missing]

@@ -59,16 +59,8 @@ def build(points: np.ndarray, marks: np.ndarray) -> Tree:
             nodes[node, _CHILDREN] = count
             count += 2
         node += 1
-    return Tree(
-        points,
-        marks,
-        order,
-        nodes,
-        bounds,
-        np.empty(count + 1, np.int64),
-        np.empty(MOST, np.int64),
-        np.empty(MOST),
-    )
+    waiting, found = np.empty(count + 1, np.int64), np.empty(MOST, np.int64)
+    return Tree(points, marks, order, nodes, bounds, waiting, found, np.empty(MOST))
 
 
 @helper(inline=True)

@@ -6,6 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import multivariate_normal
 
 from openknn.tracking import camera, layout, motion, reports, scores
+from openknn.tracking.appearance import _separations
 from openknn.tracking.assignment import assign
 from openknn.tracking.boxes import BoxScene
 from openknn.tracking.frames import as_frame
@@ -137,3 +138,12 @@ def test_a_scores_merit_is_the_log_odds_that_it_continues_a_track():
         model.learn(tracks, marks, True)
     expected = np.log(np.array([2 / 8, 9 / 1]) / (11 / 9))
     assert marks[[0, -1], layout.ITS_MERIT] == pytest.approx(expected, abs=0.06)
+
+
+def test_separations_are_log_squared_distances_or_nan_without_a_vector(rng):
+    looks, features, sightings = rng.normal(size=(5, 9)), rng.normal(size=(4, 9)), np.arange(5.0)
+    features[2] = np.nan
+    rows, columns = np.indices((5, 4)).reshape(2, -1)
+    squares = np.square(looks[1:, None] - features).sum(-1) / (1 + 1 / sightings[1:, None])
+    expected = np.append(np.full(4, np.nan), np.log(squares))
+    assert _separations(looks, sightings, rows, features, columns) == pytest.approx(expected, nan_ok=True)
