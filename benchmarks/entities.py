@@ -40,6 +40,15 @@ def ours(records: list[dict], truth: list, sources: list) -> tuple[float, float,
     return f1, len(records) / (ends[-1] - ends[0]), resolver.threshold, np.diff(ends).max()
 
 
+def report(name: str, shuffles: list[tuple[list[dict], list, list]]) -> None:
+    f1, rate, threshold, _ = np.array([ours(*shuffle) for shuffle in shuffles]).T
+    print(
+        f"{name:18} F1 {f1[0]:.4f} ({f1.min():.4f} to {f1.max():.4f})",
+        f"threshold {threshold[0]:.2f}  {np.median(rate):,.0f} records/s",
+        flush=True,
+    )
+
+
 def splink_on_febrl(records: list[dict], truth: list, sources: list) -> tuple[float, float, float]:
     """F1, records a second from training to clusters, and the same once trained. One thread."""
     import duckdb
@@ -94,13 +103,13 @@ def main() -> None:
     ours(*people(300))  # compiles
     if arguments.task == "quality":
         for path in sorted((arguments.data / "er").glob("*.csv")):
-            f1, rate, threshold, _ = np.array(
-                [ours(*load(path, seed)) for seed in range(arguments.shuffles)]
-            ).T
-            print(
-                f"{path.stem:14} F1 {f1[0]:.4f} ({f1.min():.4f} to {f1.max():.4f})",
-                f"threshold {threshold[0]:.2f}  {np.median(rate):,.0f} records/s",
-            )
+            shuffles = [load(path, seed) for seed in range(arguments.shuffles)]
+            report(path.stem, shuffles)
+            if any(shuffles[0][2]):
+                report(
+                    "  without sources",
+                    [(records, truth, [None] * len(truth)) for records, truth, _ in shuffles],
+                )
     elif arguments.task == "splink":
         febrl = load(arguments.data / "er" / "febrl4.csv", 0)
         print("openknn F1 {:.4f}  {:,.0f} records/s".format(*ours(*febrl)))

@@ -27,17 +27,23 @@ class Records:
     """
 
     def __init__(
-        self, files: Sequence[Path], source: str | None, ignore: Sequence[str], reading: dict[str, Any]
+        self,
+        files: Sequence[Path],
+        source: str | None,
+        features: Sequence[str],
+        ignore: Sequence[str],
+        reading: dict[str, Any],
     ) -> None:
         self.has_header = len(files) > 1
         self._names: dict[str, str] = {}  # by key, each column as the first file spells it
         self._places: list[tuple[str, Any]] = []  # for each block, what its rows are called and their lines
         self._ids: set[str] = set()
-        self._ignored: dict[str, list[str]] = {pattern: [] for pattern in ignore}
+        self._named: dict[str, list[str]] = {pattern: [] for pattern in (*features, *ignore)}
         frames = [self._read(file, reading, len(files) == 1) for file in files]
-        for pattern, matches in self._ignored.items():
+        for pattern, matches in self._named.items():
             if not matches:
-                raise InputError(f"no file has all the columns {pattern!r}; give one --ignore for each")
+                option = "--ignore" if pattern in ignore else "--features"
+                raise InputError(f"no file has all the columns {pattern!r}; give one {option} for each")
         columns = list(self._names.values())
         if len(files) > 1:
             name = _free("file", columns)
@@ -47,11 +53,13 @@ class Records:
             ]
         self._frame = pl.concat(frames, how="diagonal_relaxed")
         self._source = source and Table("the table", self._frame.columns).find(source)
-        left_out = {self._source, *chain(*self._ignored.values())}
-        columns = [column for column in columns if column not in left_out]
-        self.row_ids = [
-            column for column in columns if column in self._ids and _only_numbers_rows(column, frames)
+        chosen, ignored = ({*chain(*map(self._named.__getitem__, each))} for each in (features, ignore))
+        left_out = {self._source, *ignored}
+        columns = [
+            column for column in columns if column not in left_out and (column in chosen or not chosen)
         ]
+        ids = self._ids - chosen
+        self.row_ids = [column for column in columns if column in ids and _only_numbers_rows(column, frames)]
         self.compared = [column for column in columns if column not in self.row_ids]
         if not self.compared:
             raise InputError("no column is left to compare; ignore fewer, or add some that are not ids")
@@ -85,7 +93,7 @@ class Records:
             # Two columns of one file stay apart, however alike their names are.
             names[column] = self._names.setdefault(f" {column}", column) if name in names.values() else name
         self._ids.update(names[column] for column in usual_ids(table))
-        for pattern, matches in self._ignored.items():
+        for pattern, matches in self._named.items():
             with nullcontext() if is_alone else suppress(InputError):  # another file may have it
                 matches.extend(names[column] for column in named_by([pattern], table))
         return frame.rename(names)

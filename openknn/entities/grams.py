@@ -9,10 +9,13 @@ import numpy as np
 from openknn.jit import helper, kernel
 
 TRIGRAMS = 1 << 18
-WORDS = 1 << 20  # words share this many counters, by their hash
-GRAMS = TRIGRAMS + WORDS
+WORDS = 1 << 20  # words share this many counters, by their hash, and so do words with digits
+NUMBERS = TRIGRAMS + WORDS  # the first gram of a word with digits
+COUNTERS = 1 << 22
+_STRIDE = 1_602_083  # COUNTERS over the golden ratio squared, which spreads any number of fields evenly
+JOINED = 1 << 30  # marks two neighbouring words read as one, which the other record may write as one
 
-_SPACE, _FIELD_END = 32, 31
+_SPACE, _FIELD_END, _POINT, _COMMA, _ZERO, _NINE = b" \x1f.,09"
 
 
 @helper(inline=True)
@@ -43,9 +46,20 @@ def find(table: np.ndarray, key: int) -> int:
 
 
 @helper(inline=True)
+def gram_of(item: int) -> int:
+    return (item & ~JOINED) >> 8
+
+
+@helper(inline=True)
+def counter_of(item: int) -> int:
+    """Where a gram of a field is counted. Each field's counters start at another place."""
+    return (gram_of(item) + (item & 255) * _STRIDE) % COUNTERS
+
+
+@helper(inline=True)
 def _byte_at(text: np.ndarray, place: int) -> int:
-    """A byte of `text`, or the space that ends its last word."""
-    return np.int64(text[place]) if place < len(text) else _SPACE  # type: ignore[return-value]
+    """A byte of `text`, or a space for a comma and after the last word."""
+    return np.int64(text[place]) if place < len(text) and text[place] != _COMMA else _SPACE  # type: ignore[return-value]
 
 
 @helper(inline=True)
@@ -58,15 +72,25 @@ def _keep(items: np.ndarray, count: int, item: int, seen: np.ndarray) -> int:
     return count
 
 
+@helper(inline=True)
+def _word_gram(word: int, has_digits: bool) -> int:
+    return (NUMBERS if has_digits else TRIGRAMS) + _mix(word) % WORDS
+
+
 @kernel
 def cut_grams(text: np.ndarray) -> np.ndarray:
-    """Each field's distinct grams in the order of the fields, as gram << 8 | field."""
+    """Each field's distinct grams in the order of the fields, as gram << 8 | field.
+
+    A word's triples come first, then the word, and then the word JOINED to the one before it.
+    """
     grams = np.empty(2 * len(text) + 2, np.int32)
     seen = new_table(len(text))
-    count = field = length = word = 0
-    window = _SPACE
+    count = field = length = word = joined = 0
+    window, digits, digits_before = _SPACE, False, False
     for place in range(len(text) + 1):
         byte = _byte_at(text, place)
+        if byte == _POINT:
+            continue
         letter = byte > _SPACE
         # Six bits tell the 26 letters, the ten digits and the space apart.
         window = (window << 6 | ((byte & 31 if byte > 96 else byte & 63) if letter else _SPACE)) % TRIGRAMS
@@ -74,16 +98,24 @@ def cut_grams(text: np.ndarray) -> np.ndarray:
             count = _keep(grams, count, max(window, 1) << 8 | field, seen)
         if letter:
             word, length = word * 257 + byte, length + 1
+            joined = joined * 257 + byte if joined else 0
+            digits |= _ZERO <= byte <= _NINE
         elif length:
-            count = _keep(grams, count, (TRIGRAMS + _mix(word) % WORDS) << 8 | field, seen)
-            word = length = 0
-        field += byte == _FIELD_END
+            before, count = count, _keep(grams, count, _word_gram(word, digits) << 8 | field, seen)
+            is_new = count > before
+            if joined and is_new:
+                grams[count] = _word_gram(joined, digits or digits_before) << 8 | field | JOINED
+                count += 1
+            joined, digits_before = word * is_new, digits
+            word, length, digits = 0, 0, False
+        if byte == _FIELD_END:
+            field, joined = field + 1, 0
     return grams[:count]
 
 
 @kernel
-def cut_keys(text: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """A text's distinct keys, whatever their fields.
+def cut_keys(text: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A text's distinct keys, whatever their fields, and where the keys that each field added end.
 
     They are its words, its pairs of neighbouring words in either order, all its words together and, so
     that a misspelt word is still found, each word's two ends and a third of its runs of five letters.
@@ -91,9 +123,12 @@ def cut_keys(text: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """
     keys = np.empty(2 * len(text) + 4, np.int32)
     seen = new_table(len(text))
+    ends = np.zeros(len(ids) + 1, np.int64)
     count = length = word = window = previous = whole = field = 0
     for place in range(len(text) + 1):
         byte = _byte_at(text, place)
+        if byte == _POINT:
+            continue
         if field < len(ids) and ids[field]:
             if byte > _SPACE:
                 word = word * 257 + byte
@@ -107,16 +142,17 @@ def cut_keys(text: np.ndarray, ids: np.ndarray) -> np.ndarray:
         elif length:
             stirred = _mix(word)
             count = _keep(keys, count, stirred | 1, seen)
-            if length > 4:
+            if length >= 4:
                 count = _keep(keys, count, _mix(~(window & 0xFFFF_FFFF)) | 1, seen)
             if previous:
                 count = _keep(keys, count, _mix(previous + stirred) | 1, seen)
             previous, whole = stirred, whole + stirred
             length = word = window = 0
+        ends[field] = count
         field += byte == _FIELD_END
     if whole:
         count = _keep(keys, count, _mix(whole) | 1, seen)
-    return keys[:count]
+    return keys[:count], ends[: field + 1]
 
 
 @helper(allocates=True)
@@ -124,5 +160,5 @@ def tabulate(grams: np.ndarray) -> np.ndarray:
     """A hash table of a record's grams, whatever their fields."""
     table = new_table(len(grams))
     for gram in grams:
-        table[find(table, gram >> 8), 0] = gram >> 8
+        table[find(table, gram_of(gram)), 0] = gram_of(gram)
     return table

@@ -19,8 +19,8 @@ MADE, MISSED = range(2)  # a record's closest calls
 # Otherwise a chain of small differences would lead anywhere.
 _SUPPORT = 0.8
 _WITNESSES = 4
+_COPY = 0.95  # a lone record this like a member leads nowhere new, so it needs no support
 _MOST_MATES = 32
-_RESCORED = 1024  # word weights still move while there are few records, so the newest are scored afresh
 
 
 def unnamed(record: int) -> int:
@@ -75,13 +75,16 @@ class Grouping:
         self._link(record, candidates)
         self._rehouse()
 
-    def revisit(self) -> None:
-        """Decide again each closest call that now falls on the other side of the threshold."""
+    def revisit(self, since: int) -> None:
+        """Decide again each closest call that now falls on the other side of the threshold.
+
+        The calls of the records from `since` on are all scored afresh.
+        """
         index = self.index
         calls, scores = index.calls[: index.size], index.call_scores[: index.size]
         scores[index.entity[calls] == GONE] = 0
         doubtful = (scores >= self.threshold) == [False, True]
-        doubtful[-_RESCORED:] = True
+        doubtful[since:] = True
         records, kinds = np.nonzero(doubtful & (scores > 0))
         fresh = index.scores(np.column_stack([records, calls[records, kinds]]))
         scores[records, kinds] = fresh
@@ -130,7 +133,7 @@ class Grouping:
                 pairs.part(record, other)
         return rest
 
-    def finish(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[Move, ...]]:
+    def finish(self, refs: dict[int, str]) -> tuple[tuple[int, ...], tuple[int, ...], tuple[Move, ...]]:
         """Name the new entities, and report the merged entities, displaced records and moves."""
         entities, moves = self.index.entity, []
         for record, old in sorted(self._was.items()):
@@ -141,7 +144,7 @@ class Grouping:
                 for member in group:
                     entities[member] = new
             if old > GONE and old != new:
-                moves.append(Move(record, old, new))
+                moves.append(Move(record, old, new, refs.get(record)))
         losers = set(self._displaced)
         self._was, self._displaced = {}, []
         if not moves:
@@ -198,7 +201,7 @@ class Grouping:
     def _link(self, record: int, candidates: list[Candidate]) -> None:
         index, tried = self.index, set()
         index.call_scores[record, MISSED] = 0
-        for other, _, score in candidates:
+        for other, _, score, _ in candidates:
             if score < self.threshold:
                 index.calls[record, MISSED], index.call_scores[record, MISSED] = other, score
                 return
@@ -224,7 +227,8 @@ class Grouping:
                 losers.append(loser)
         if losers:
             ours, theirs = ([member for member in group if member not in losers] for group in (ours, theirs))
-        if len(ours) + len(theirs) > 2:
+        is_copy = score >= _COPY and min(len(ours), len(theirs)) == 1
+        if len(ours) + len(theirs) > 2 and not is_copy:
             pairs = list(product(ours[:_WITNESSES], theirs[:_WITNESSES]))
             if self.index.scores(pairs).sum() < _SUPPORT * self.threshold * len(pairs):
                 return False

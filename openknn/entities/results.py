@@ -9,6 +9,7 @@ class Match(msgspec.Struct, frozen=True, gc=False):
     record: int
     entity: int
     score: float
+    ref: str | None = None
 
 
 class Move(msgspec.Struct, frozen=True, gc=False):
@@ -17,6 +18,7 @@ class Move(msgspec.Struct, frozen=True, gc=False):
     record: int
     old: int
     new: int
+    ref: str | None = None
 
 
 class Resolution(msgspec.Struct, frozen=True, gc=False):
@@ -40,6 +42,8 @@ class Resolution(msgspec.Struct, frozen=True, gc=False):
         Records that lost their place to a better match from the same source.
     moved : tuple of Move
         Every earlier record whose entity changed, for whatever reason.
+    ref : str or None
+        The caller's own name for the record.
     """
 
     record: int
@@ -50,3 +54,4 @@ class Resolution(msgspec.Struct, frozen=True, gc=False):
     merged: tuple[int, ...] = ()
     displaced: tuple[int, ...] = ()
     moved: tuple[Move, ...] = ()
+    ref: str | None = None

@@ -15,14 +15,16 @@ import numpy as np
 from anyascii import anyascii
 
 from openknn.errors import InputError, LimitError
+from openknn.records import is_several
 
 MAX_FIELDS = 256  # a gram keeps its field's number in one byte
 MAX_CHARACTERS = 100_000
 FIELD_END = "\x1f"
 
 # Marks that people put inside a word or leave out: O'Neil, VGN-CS180J/W, U.S.A.
-_DROPPED = b"'`.-/"
-_KEPT = (string.ascii_letters + string.digits + FIELD_END).encode() + bytes(range(128, 256))
+_DROPPED = b"'`-/"
+# Points and commas are not compared, but they show which fields hold measurements.
+_KEPT = (string.ascii_letters + string.digits + ".," + FIELD_END).encode() + bytes(range(128, 256))
 _FOLDED = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256)).lower()
 _VOWEL_POINTS = re.compile("[\u05b0-\u05bd\u064b-\u0652\u0670]")  # of Hebrew and Arabic, seldom written
 _IDEOGRAPH = re.compile("[\u3400-\u9fff\U00020000-\U0003134f]")
@@ -73,6 +75,30 @@ def as_text(record: Any, fields: list[str]) -> tuple[bytes, list[str]]:
     if not text.isascii() or "&" in text or text.count(FIELD_END) >= len(fields):
         text = FIELD_END.join(map(_romanize, values))
     return text.encode().translate(_FOLDED, _DROPPED), fields
+
+
+def split(text: bytes) -> list[bytes]:
+    """The value of each field in a record's text."""
+    return text.split(FIELD_END.encode())
+
+
+def as_field_names(names: Any) -> list[str]:
+    """The distinct names of the fields that a user has chosen."""
+    if not is_several(names) or not (chosen := list(names)):
+        raise InputError(f"fields must be a list of one or more names, not {reprlib.repr(names)}")
+    _check_fields(chosen)
+    return sorted(set(map(str, chosen)))
+
+
+def only(names: list[str], record: Any) -> dict[str, Any]:
+    """A record without the fields that were not chosen."""
+    chosen = {name: record[name] for name in names if name in record} if isinstance(record, Mapping) else {}
+    if not chosen:
+        raise InputError(
+            f"the record {reprlib.repr(record)} has none of the fields {reprlib.repr(names)};"
+            " give a dict with at least one of them, if only as None"
+        )
+    return chosen
 
 
 def looks_like_id(name: str, record: Any) -> bool:
@@ -132,5 +158,6 @@ def _spell_one(name: str, value: Any) -> str:
 
 def _romanize(value: str) -> str:
     value = _VOWEL_POINTS.sub("", unicodedata.normalize("NFKC", html.unescape(value)))
-    # Many ideographs sound alike, so each also stays, as a word of its own.
-    return " ".join([anyascii(value).replace(FIELD_END, " "), *_IDEOGRAPH.findall(value)])
+    # No space shows where words end among ideographs, so each is one. Many sound alike, so they also stay.
+    sounds = anyascii(_IDEOGRAPH.sub(r" \g<0> ", value))
+    return " ".join([sounds.replace(FIELD_END, " "), *_IDEOGRAPH.findall(value)])

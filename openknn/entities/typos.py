@@ -20,7 +20,7 @@ def _letter(gram: int) -> int:
 
 @helper(inline=True)
 def letters_of(gram: int) -> int:
-    """A bit for the middle letter of a triple. Digits take the bits above the 32nd."""
+    """A bit for the middle letter of a triple."""
     return 1 << _letter(gram)
 
 

@@ -154,7 +154,7 @@ VECTOR = Form(vectors.Vector, vectors.pack_vector, vectors.unpack_vector)
 MATRIX = Form(vectors.Matrix, vectors.pack_matrix, vectors.unpack_matrix)
 METRIC = Form(str | SavedMetric | None, _pack_metric, _unpack_metric)
 OPTIONS = Form(
-    dict[str, _Scalar | SavedMetric],
+    dict[str, _Scalar | list[str] | SavedMetric],
     lambda options: {name: _pack_metric(value) for name, value in options.items()},
     lambda options: {name: _unpack_metric(value) for name, value in options.items()},
 )
@@ -163,6 +163,7 @@ REF = Form(str, as_ref, required=False)
 META = Form(Any, _pack_meta, required=False)
 SESSION = Form(str | Integer, as_session, required=False)
 REFS, METAS, SESSIONS = _column(REF, "refs"), _column(META, "metas"), _column(SESSION, "sessions")
+POINT = Form(Integer | str, _pack_point)
 POINTS = Form(list[Integer | str], lambda keys: list(map(_pack_point, as_column(keys, "ids"))))
 POINT_OR_POINTS = Form(Integer | str | POINTS.wire, _one_or_several(_pack_point))
 LABEL_OR_LABELS = Form(_Label | LABELS.wire, _one_or_several(as_label))

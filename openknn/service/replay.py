@@ -53,7 +53,8 @@ def is_self_enrolment(event: Any) -> bool:
 
 def outcome(requests: list[Any], result: Any) -> bytes:
     """The ids that a call with refs gave, which depend on whether the model still held those refs."""
-    if not (can_repeat(requests[0].operation) and _refs_of(requests)):
+    operation = requests[0].operation
+    if operation.kind != DEFAULT_KIND or not (can_repeat(operation) and _refs_of(requests)):
         return b""
     return np.asarray(getattr(result, "ids", getattr(result, "id", result)), "<i8").tobytes()
 

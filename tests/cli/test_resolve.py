@@ -57,6 +57,14 @@ def test_a_source_column_and_an_entity_column_of_the_users_own(run):
     assert (column(result, "entity"), column(result, "new_entity")) == (["Acme"] * 3, list("121"))
 
 
+def test_only_the_chosen_columns_are_compared(run):
+    rows = "id,name,item\n1,Acme,copper wire\n2,Ink,copper wire\n3,ACME,garden hose\n"
+    result = run("resolve --features NAME", rows)
+    assert column(result, "entity") == list("121")
+    assert "Comparing 'name'." in result.stderr
+    assert column(run("resolve --features 'i*' --ignore id", rows), "entity") == list("112")
+
+
 def test_a_header_alone_is_an_empty_table(run):
     assert run("resolve", "name,town\n").stdout == "name,town,entity\n"
 
@@ -67,6 +75,8 @@ def test_a_header_alone_is_an_empty_table(run):
         ("shops.csv --source shop", "no column 'shop'"),
         ("shops.csv --ignore name,street", "no column is left"),
         ("shops.csv long.jsonl --ignore town", "no file has"),
+        ("shops.csv --features town", "no column 'town'"),
+        ("shops.csv long.jsonl --features name,a", "one --features for each"),
         ("shops.csv -o shops.csv", "would replace"),
         ("long.jsonl -o out.csv", "long.jsonl, line 2: a record has 100,001"),
     ],

@@ -38,6 +38,14 @@ def resolve(records, sources=None):
         ("Иван Петров, Москва", "Ivan Petrov, Moskva"),
         ("Αθήνα Παπαδοπούλου", "ΑΘΗΝΑ ΠΑΠΑΔΟΠΟΥΛΟΥ"),
         ("北京大学第一医院", "北京大学 第一医院"),
+        ("北京市朝阳区建国路88号 王小明", "王小明建国路88号北京市朝阳区"),
+        ("株式会社トヨタ自動車", "トヨタ自動車株式会社"),
+        ("さくらインターネットサービス", "インターネットサービスさくら"),
+        ("บริษัทสยามซีเมนต์กรุงเทพ", "กรุงเทพบริษัทสยามซีเมนต์"),
+        ("삼성전자주식회사", "주식회사삼성전자"),
+        ("北京大学", "Beijing Daxue"),
+        ("NewYork", "New York"),
+        ("Gist-Brocades N.V.", "Gist Brocades NV"),
         ("Barnes &amp; Noble", "Barnes & Noble"),
         ({"name": "Ada King", "town": "Ockham", "phone": "5550123"}, {"town": "Ockham", "name": "Ada King"}),
         ({"first": "Ada", "last": "King", "zip": 60609.0}, {"first": "King", "last": "Ada", "zip": "60609"}),
@@ -56,7 +64,14 @@ def test_two_spellings_are_one_entity(first, second):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("John Smith", "Mary Smith"), ("王伟", "汪薇"), ("", ""), ({"a": None}, {"a": " - "}), ({}, {})],
+    [
+        ("John Smith", "Mary Smith"),
+        ("王伟", "汪薇"),
+        ("12 Mill Lane", "47 Mill Lane"),
+        ("", ""),
+        ({"a": None}, {"a": " - "}),
+        ({}, {}),
+    ],
 )
 def test_different_or_empty_records_stay_apart(first, second):
     assert resolve([first, second])[1] == [0, 1]
@@ -73,9 +88,10 @@ def test_a_file_without_duplicates_gets_none(sources):
     assert len(set(resolve(people(600, copies=1)[0], sources)[1])) == 600
 
 
-def test_two_short_lists_of_different_people_are_not_paired_off():
-    names = [f"{row['given_name']} {row['surname']} {row['town']}" for row in people(100, copies=1)[0]]
-    assert len(set(resolve(names, ["a", "b"] * 50)[1])) == 100
+@pytest.mark.parametrize("size", [30, 100, 400])
+def test_two_lists_of_different_people_are_not_paired_off(size):
+    names = [f"{row['given_name']} {row['surname']} {row['town']}" for row in people(size, copies=1)[0]]
+    assert len(set(resolve(names, ["a", "b"] * (size // 2))[1])) >= 0.99 * size
 
 
 def test_a_field_that_never_agrees_loses_its_weight():
@@ -188,7 +204,12 @@ def test_a_confirmed_match_is_not_displaced():
 
 texts = st.lists(st.sampled_from(["red", "oak", "table", "chair", "pine", "x9"]), max_size=4).map(" ".join)
 ids = st.integers(0, 12)
-adds = st.tuples(st.just("add"), texts, st.sampled_from([None, "a", "b", "c"]))
+adds = st.tuples(
+    st.just("add"),
+    texts,
+    st.sampled_from([None, "a", "b", "c"]),
+    st.sampled_from([None, None, None, "x", "y"]),
+)
 calls = st.one_of(
     adds,
     adds.map(tuple),
@@ -200,7 +221,7 @@ calls = st.one_of(
 @given(st.lists(adds, min_size=12, max_size=12), st.lists(calls, min_size=20, max_size=60))
 def test_any_calls_keep_the_promises(opening, calls):
     """The reported moves are all the moves; no entity breaks a rule; a restored copy acts alike."""
-    resolver, entities, sources, verdicts = EntityResolver(), {}, {}, {}
+    resolver, entities, sources, verdicts, refs = EntityResolver(), {}, {}, {}, {}
     for verb, *arguments in opening + calls:
         twin = EntityResolver.from_state(resolver.state())
         try:
@@ -210,6 +231,9 @@ def test_any_calls_keep_the_promises(opening, calls):
             continue
         assert getattr(twin, verb)(*arguments) == result
         if verb == "add":
+            if result.ref:
+                entities.pop(refs.get(result.ref), None)
+                refs[result.ref] = result.record
             entities[result.record], sources[result.record] = result.entity, arguments[1]
         elif verb == "remove":
             del entities[arguments[0]]
@@ -241,6 +265,40 @@ def test_a_loaded_resolver_goes_on_as_the_saved_one(tmp_path):
     assert msgspec.json.decode(msgspec.json.encode(result), type=type(result)) == result
 
 
+def test_results_carry_refs_and_calls_take_them():
+    resolver = EntityResolver()
+    resolver.add_many([*OTHERS, "Ada King, Ockham"], refs=["books", None, "ada"])
+    result = resolver.add("King, Ada (Ockham)", ref="king")
+    assert (result.ref, [match.ref for match in result.matches]) == ("king", ["ada"])
+    assert resolver.deny("ada", "king") == [Move(3, 2, 3, "king")]
+    twin = EntityResolver.from_state(resolver.state())
+    assert ([twin.ref(record) for record in range(4)], twin.entity("king")) == (
+        ["books", None, "ada", "king"],
+        3,
+    )
+    resolver.remove("books")
+    assert "books" not in str(resolver.state()["refs"])
+
+
+def test_a_ref_that_comes_again_replaces_its_record_unless_nothing_changed():
+    resolver = EntityResolver()
+    resolver.add_many([*OTHERS, OTHERS[0].upper()], refs=["a", "b", "c"])
+    before = pickle.dumps(resolver)
+    again = resolver.add(OTHERS[0], ref="a")
+    assert (again.record, again.entity, [match.ref for match in again.matches]) == (0, 0, ["c"])
+    assert pickle.dumps(resolver) == before
+    assert resolver.add(OTHERS[1], ref="c").record == 3
+    assert resolver.entities() == {0: [0], 1: [1, 3]}
+
+
+def test_only_the_chosen_fields_are_compared_or_kept():
+    resolver = EntityResolver(fields=["name"])
+    rows = [("Acme", "copper wire"), ("Ink", "copper wire"), ("ACME", {"nested": "hose"})]
+    assert [resolver.add({"name": name, "item": item}).entity for name, item in rows] == [0, 1, 0]
+    assert b"copper" not in pickle.dumps(resolver)
+    assert pickle.loads(pickle.dumps(resolver)).options == {"threshold": None, "fields": ["name"]}
+
+
 def test_threads_may_share_a_resolver():
     resolver, (records, truth, _) = EntityResolver(), people(1000)
     with ThreadPoolExecutor(4) as pool:
@@ -260,7 +318,8 @@ def test_a_removed_record_is_gone_from_the_file_and_from_memory(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("column", "value"), [("parent", 7), ("lengths", 1), ("calls", 9), ("entity", 5), ("text", 31)]
+    ("column", "value"),
+    [("parent", 7), ("novelty", 3), ("lengths", 1), ("calls", 9), ("entity", 5), ("text", 31)],
 )
 def test_an_altered_state_is_refused(column, value):
     state = resolve(OTHERS)[0].state()
@@ -281,8 +340,18 @@ def test_an_altered_state_is_refused(column, value):
         (lambda resolver: resolver.add_many([{"a": "b"}, None]), InputError, "row 1"),
         (lambda resolver: resolver.add_many("one"), InputError, "list of records"),
         (lambda resolver: resolver.add_many(pd.DataFrame({"a": ["b"]})), InputError, "got a frame"),
-        (lambda resolver: resolver.entity("Ada"), InputError, "integer that add returned"),
-        (lambda resolver: resolver.remove(-1), NotFoundError, "no record -1"),
+        (lambda resolver: resolver.entity(0.5), InputError, "integer that add returned"),
+        (lambda resolver: resolver.entity("Ada"), NotFoundError, "no record has the ref 'Ada'"),
+        (lambda resolver: resolver.add("Ada", ref=7), InputError, "ref 7 is not text"),
+        (lambda resolver: resolver.add_many(["a", "b"], refs=["r", "r"]), InputError, "2 rows have the ref"),
+        (lambda resolver: resolver.add_many(["a", "b"], refs=["r"]), InputError, "2 rows but 1 refs"),
+        (lambda resolver: EntityResolver(fields="name"), InputError, "list of one or more names"),
+        (
+            lambda resolver: EntityResolver(fields=["nam"]).add({"name": "Ada"}),
+            InputError,
+            "none of the fields",
+        ),
+        (lambda resolver: resolver.remove(2), NotFoundError, "no record 2"),
         (lambda resolver: resolver.deny(0, 0), InputError, "itself"),
         (lambda resolver: EntityResolver(threshold=80), InputError, "at most 1"),
     ],

@@ -14,6 +14,12 @@ from openknn.cli.terminal import counted, listed, say
     metavar="COLUMN",
     help="The column that names each row's source, if a source holds each entity once.",
 )
+@click.option(
+    "--features",
+    multiple=True,
+    metavar="COLUMNS",
+    help="The columns to compare, such as a,b or 'name*'.  [default: all but row ids]",
+)
 @click.option("--ignore", multiple=True, metavar="COLUMNS", help="Columns not to compare, such as a,b.")
 @click.option("--threshold", type=float, help="The score from which rows match, up to 1.  [default: learned]")
 @options.writing
@@ -21,6 +27,7 @@ from openknn.cli.terminal import counted, listed, say
 def resolve(
     files: tuple[Path, ...],
     source: str | None,
+    features: tuple[str, ...],
     ignore: tuple[str, ...],
     threshold: float | None,
     output: Path | None,
@@ -38,7 +45,7 @@ def resolve(
 
     options.spare_inputs(output, *files)
     resolver = EntityResolver(threshold=threshold)
-    records = Records(files or (Path("-"),), source, ignore, reading)
+    records = Records(files or (Path("-"),), source, features, ignore, reading)
     with write_table(output, format, header=records.has_header) as writer:
         say(f"Comparing {listed(records.compared, 20)}.")
         if records.row_ids:
