@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -45,7 +45,7 @@ NO_RIGHTS, ALL_RIGHTS = Rights(), Rights(("",), ("",))
 
 
 class _Grant(msgspec.Struct, forbid_unknown_fields=True):
-    keys: str
+    keys: Annotated[str, msgspec.Meta(min_length=1)]  # an empty path would mean every key beside the file
     read: list[str] = []
     write: list[str] = []
 

@@ -243,6 +243,7 @@ def test_a_key_is_limited_to_its_models_on_every_socket_until_the_lists_change(
     [
         (GRANTS.replace("write", "wirte"), "unknown field `wirte`"),
         (GRANTS.replace("acme-*", "*-acme"), "matches no model"),
+        (GRANTS.replace("acme.key", ""), "length >= 1"),
     ],
 )
 def test_a_faulty_access_file_is_named(tmp_path, text, words):

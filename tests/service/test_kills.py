@@ -30,7 +30,7 @@ while True:
     goes_on = sys.stdin.readline()
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
-    print(sum(len(os.listdir(folder)) > 2 for folder in Path(sys.argv[2]).glob("*.model")), flush=True)
+    print("killed", flush=True)
     if not goes_on:
         break
 """
@@ -85,14 +85,13 @@ async def write_through_kills(address, kill):
         async with asyncio.TaskGroup() as group:
             for number in range(WRITERS):
                 group.create_task(write(tenants[number::WRITERS], np.random.default_rng(number)))
-            in_snapshot = 0
             for _ in range(KILLS):
                 enough = len(steps) + chance.integers(5, 30)
                 while len(steps) < enough:
                     await asyncio.sleep(0.002)
-                in_snapshot += await asyncio.to_thread(kill) > 0
+                await asyncio.to_thread(kill)
             done.set()
-    return [tenant for tenant in tenants if tenant.next_id], len(steps), in_snapshot
+    return [tenant for tenant in tenants if tenant.next_id], len(steps)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has threads")
@@ -104,10 +103,10 @@ def test_kills_among_many_tenants_lose_and_double_nothing(tmp_path, monkeypatch)
 
         def kill():
             print(file=forker.stdin, flush=True)
-            return int(forker.stdout.readline())
+            assert forker.stdout.readline() == "killed\n"
 
         try:
-            tenants, steps, in_snapshot = asyncio.run(write_through_kills(address, kill))
+            tenants, steps = asyncio.run(write_through_kills(address, kill))
         finally:
             forker.communicate()
     assert forker.returncode == 0
@@ -118,4 +117,4 @@ def test_kills_among_many_tenants_lose_and_double_nothing(tmp_path, monkeypatch)
         model.check()
     catalog.close()
     points = sum(tenant.next_id for tenant in tenants)
-    print(f"{KILLS} kills, {in_snapshot} during a snapshot; {steps} steps, {points} points")
+    print(f"{KILLS} kills; {steps} steps, {points} points")
