@@ -42,7 +42,7 @@ def keep_busy(address: str, verb: str, size: int) -> int:
         work = {
             "recognize_many": lambda: client.recognize_many(queries[:250_000]),
             "tune": client.tune,
-            "prune": lambda: client.prune(0.7),
+            "prune": lambda: client.prune(0.9),
         }[verb]
         end = perf_counter() + LONG_SECONDS
         while perf_counter() < end:

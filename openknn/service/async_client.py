@@ -64,7 +64,8 @@ class AsyncClient(Remote):
 
     async def close(self) -> None:
         """Let go of this event loop's connection, and cancel the calls that are under way on it."""
-        self._connection(_Pipeline, asyncio.get_running_loop()).close()
+        if not self._is_borrowing:
+            self._connection(_Pipeline, asyncio.get_running_loop()).close()
 
     async def __aenter__(self) -> Self:
         return self

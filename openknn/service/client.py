@@ -87,7 +87,8 @@ class Client(Remote):
 
     def close(self) -> None:
         """Let go of the connection. A later call makes a new one."""
-        self._connection(_Line).close()
+        if not self._is_borrowing:
+            self._connection(_Line).close()
 
     def __enter__(self) -> Self:
         return self

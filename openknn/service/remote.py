@@ -90,11 +90,13 @@ class Remote:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         self.timeout, self.model, self.kind = timeout, model, _checked(kind)
         self._target = Target(address, key, server_key)
+        self._is_borrowing = False  # whether the connection is another client's to close
         self._connections: dict[tuple[int, Hashable], Any] = {}  # by process, and by what else divides them
 
     def using(self, model: str, kind: str | None = None) -> Self:
-        """A client of another model, on this client's connection. It costs next to nothing to make."""
+        """A client of another model, on this client's connection. It is cheap, and needs no closing."""
         other = copy.copy(self)
+        other._is_borrowing = True
         other.model, other.kind, other._connections = model, _checked(kind or self.kind), self._connections
         return other
 
@@ -141,7 +143,7 @@ class Remote:
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own connection. A pickle holds the client's secret key, if it has one."""
         own = {name: value for name, value in vars(self).items() if name not in _VERBS[self.kind]}
-        return own | {"_connections": {}}
+        return own | {"_connections": {}, "_is_borrowing": False}
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *_VERBS[self.kind]})

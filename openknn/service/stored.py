@@ -299,10 +299,15 @@ class Stored(Hosted):
 
         writer = snapshots.copied if self.disk_bytes < QUICK_COPY_BYTES else self._background
         try:
-            self._saver = threading.Thread(target=save, args=(self._begin_snapshot(writer),))
-            self._saver.start()
+            finish = self._begin_snapshot(writer)
         except (OSError, MemoryError) as error:
             postpone(error)
+            return
+        try:
+            (saver := threading.Thread(target=save, args=(finish,))).start()
+            self._saver = saver
+        except RuntimeError:  # the system allows no more threads
+            save(finish)
 
     def _begin_snapshot(self, writer: snapshots.Writer) -> snapshots.Job:
         self._begin_journal()

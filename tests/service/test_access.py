@@ -227,6 +227,10 @@ def test_a_key_is_limited_to_its_models_on_every_socket_until_the_lists_change(
         assert [sink.recv_json()["ok"] for _ in range(2)] == [False, True]
         assert not spy.poll(0)
 
+        faulty = open_socket(zmq.XSUB, "ipc://events", **curve("acme"))
+        faulty.send(b"no subscription")
+        eventually(lambda: "sent data to the events socket" in server.log)
+
         reload("[[allow]", "stay as they were")
         assert len(acme.using("shared"))
         while limited.poll(50):

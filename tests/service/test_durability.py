@@ -25,7 +25,11 @@ from tests.service.test_client import comparable
 
 KILLS = int(os.environ.get("OPENKNN_TEST_KILLS", "3"))
 WIDTH = 8
-EAGER = "import openknn.service.stored as s, openknn.cli.main as m; s.REPLAY_SECONDS = 0.02; m.main()"
+EAGER = """
+import openknn.cli.main, openknn.service.stored as stored
+stored.REPLAY_SECONDS, stored.QUICK_COPY_BYTES = 0.02, 0
+openknn.cli.main.main()
+"""
 
 
 def write_singly(address, done, label, batch):

@@ -68,7 +68,8 @@ def test_a_long_call_holds_up_its_own_model_alone(tight, open_socket, blobs):
             async with AsyncClient(tight.address, model="slow") as client:
                 waiting = asyncio.gather(*(client.size() for _ in range(300)))
                 await asyncio.sleep(0)
-                assert (await client.using("quick").recognize(blobs[0][0])).candidate == "ada"
+                async with client.using("quick") as quick:
+                    assert (await quick.recognize(blobs[0][0])).candidate == "ada"
                 assert await client.ping()
                 assert not waiting.done()
                 await asyncio.wrap_future(pool.submit(gate.close))
