@@ -10,13 +10,15 @@ from openknn.entities.grouping import Grouping
 from openknn.entities.index import RecordIndex
 from openknn.entities.overlap import WHOLE
 from openknn.entities.postings import GONE, NO_SOURCE
-from openknn.entities.threshold import find_crossing, find_gap
+from openknn.entities.threshold import LOWEST_THRESHOLD, find_crossing, find_gap
 
 _FIRST_REVIEW = 8
 _EARLY_GROWTH, _GROWTH = 1.5, 1.25  # between reviews, which cost as much as adding while all are sampled
 _SAMPLE, _SHAPE_SAMPLE = 640, 128
+_SURE = 0.7
 _RESCORED = 1024  # word weights still move while there are few records, so the newest are scored afresh
-_DRIFT = 0.05  # when this share of the weight has moved to other fields, all records are
+_SETTLED = 4096  # records, from which they move no more
+_DRIFT = 0.05  # once this share of the weight has moved to other fields, all records are scored afresh
 
 
 class Calibration:
@@ -46,9 +48,9 @@ class Calibration:
         if np.maximum(shares - former, 0).sum() > _DRIFT:
             self._shares, afresh = shares, live
         else:
-            afresh = live[-_RESCORED:]
+            afresh = live[-_RESCORED:] if len(live) < _SETTLED else live[-1:]
         index.recount(afresh)
-        grouping.threshold = threshold or _learn_threshold(index, sample)
+        grouping.threshold = threshold or _learn_threshold(index, grouping, sample)
         grouping.revisit(afresh.item(0))
 
     def state(self) -> archive.State:
@@ -68,25 +70,32 @@ def _evenly(records: np.ndarray, most: int) -> np.ndarray:
     return records[np.linspace(0, len(records) - 1, min(len(records), most)).astype(int)]
 
 
+def _mates(grouping: Grouping, records: list[int]) -> list[tuple[int, int]]:
+    """Each record that has mates, with any one of them. The nearest would agree on more than is usual."""
+    pairs = []
+    for record in records:
+        group = grouping.members[grouping.index.entity.item(record)]
+        if len(group) > 1:
+            mate = group[record * 7919 % (len(group) - 1)]
+            pairs.append((record, group[-1] if mate == record else mate))
+    return pairs
+
+
 def _learn_fields(index: RecordIndex, grouping: Grouping, sample: np.ndarray, size: int) -> None:
     few = _evenly(sample, _SHAPE_SAMPLE)
     rarities = index.compare_fields(np.column_stack([few, few])).rarity
     fields = index.fields.shaped_by([index.values(record) for record in few.tolist()], rarities)
-    pairs, votes = [], []
-    for record in sample.tolist():
-        group = grouping.members[index.entity.item(record)]
-        if mates := len(group) - 1:
-            mate = group[record * 7919 % mates]  # any mate, as the nearest agrees on more than is usual
-            pairs.append((record, group[-1] if mate == record else mate))
-            votes.append(0.5 / math.sqrt(mates))  # a pair may come twice, and no one entity must decide
+    pairs = _mates(grouping, sample.tolist())
+    # A pair may come twice, and no one entity must decide.
+    votes = [0.5 / math.sqrt(len(grouping.members[index.entity.item(record)]) - 1) for record, _ in pairs]
     seen = index.compare_fields(pairs)
     index.weigh(fields.taught_by(seen.agreement, seen.surprisal, np.array(votes), size))
 
 
-def _learn_threshold(index: RecordIndex, sample: np.ndarray) -> float:
+def _learn_threshold(index: RecordIndex, grouping: Grouping, sample: np.ndarray) -> float:
     sources = index.source[sample]
     if 2 * np.count_nonzero(sources != NO_SOURCE) > len(sample):
-        return find_crossing(*_survey_sources(index, sample.tolist()), sources)
+        return find_crossing(*_survey_sources(index, grouping, sample.tolist()), sources)
     return find_gap(*_survey(index, sample.tolist()))
 
 
@@ -109,16 +118,32 @@ def _survey(index: RecordIndex, sample: list[int]) -> tuple[np.ndarray, np.ndarr
     return np.array(best), np.array(runners_up)
 
 
-def _survey_sources(index: RecordIndex, sample: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _survey_sources(
+    index: RecordIndex, grouping: Grouping, sample: list[int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each record's best link, its score, whether it is mutual, and the sources at its ends."""
-    scores, is_mutual, ends = [], [], []
     source_of = index.source.item
+    # A strong link that stands is far from the threshold, and not worth a search.
+    pairs = _mates(grouping, sample)
+    links = [
+        (*pair, score)
+        for pair, score in zip(pairs, index.scores(pairs).tolist(), strict=True)
+        if score > _SURE
+    ]
+    sure = {record for record, _, _ in links}
     for record in sample:
-        for other, entity, score, _ in index.search_for(record)[:1]:
-            # Had the other a better match, that would have displaced this record.
-            choices = [] if index.entity.item(record) == entity else index.search_for(other)
-            preferred = [source_of(rival) for rival, _, better, _ in choices if better > score + 1e-6]
-            scores.append(score)
-            is_mutual.append(source_of(record) not in preferred)
-            ends.append((source_of(record), source_of(other)))
-    return np.array(scores), np.array(is_mutual, bool), np.array(ends, int).reshape(-1, 2)
+        if record not in sure:
+            links += [(record, other, score) for other, _, score, _ in index.search_for(record)[:1]]
+    is_mutual = np.array([_is_mutual(index, *link) for link in links], bool)
+    ends = np.array([(source_of(record), source_of(other)) for record, other, _ in links], int)
+    return np.array([score for _, _, score in links]), is_mutual, ends.reshape(-1, 2)
+
+
+def _is_mutual(index: RecordIndex, record: int, other: int, score: float) -> bool:
+    """Whether `other` would take the record: it has no better match in the record's source."""
+    if index.entity.item(record) == index.entity.item(other):  # a better one would have displaced the record
+        return True
+    if score < LOWEST_THRESHOLD:
+        return False
+    rivals = [rival for rival, _, better, _ in index.search_for(other) if better > score + 1e-6]
+    return index.source.item(record) not in map(index.source.item, rivals)

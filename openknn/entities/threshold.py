@@ -3,8 +3,9 @@
 import numpy as np
 
 USUAL_THRESHOLD = 0.55  # where to begin, and to stay unless the scores show a better place
+LOWEST_THRESHOLD = 0.1
 
-_GRID = np.arange(10, 91) / 100
+_GRID = np.arange(100 * LOWEST_THRESHOLD, 91) / 100
 _BLUR = 0.05  # scores this close are not told apart
 _PULL = 0.5 * ((_GRID - USUAL_THRESHOLD) / 0.14) ** 2  # minus the log of the prior
 _AMBIGUITY = 5.0  # the cost of a threshold at which every matched record would match two entities
