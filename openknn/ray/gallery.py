@@ -12,6 +12,8 @@ from openknn.recognition.points.gallery import Arrays, Gallery
 from openknn.recognition.scoring.transform import Transform
 from openknn.recognition.verdict import NONE
 
+_SKIPPED_BY = ("codes", "folds")  # columns that searches read
+
 
 class ShardedGallery(Gallery):
     """Fetches the points and vectors that each step reads, so the same kernels give the same results."""
@@ -55,7 +57,7 @@ class ShardedGallery(Gallery):
         self.index.wipe()
 
     def _new_index(self, recall: float, columns: dict[str, Any]) -> ShardedIndex:
-        far = {"vectors": columns.pop("vectors"), "codes": columns["codes"]}  # searches skip by class
+        far = {"vectors": columns.pop("vectors")} | {name: columns[name] for name in _SKIPPED_BY}
         return ShardedIndex(
             self._shards, self.transform.out_width, self.transform.distance, recall, "auto", columns, far
         )
@@ -65,8 +67,8 @@ class ShardedGallery(Gallery):
 
     def _write(self, slots: np.ndarray, **columns: Any) -> None:
         super()._write(slots, **columns)
-        if "codes" in columns:
-            self.index.assign(self.column("ids")[slots], codes=self.column("codes")[slots])
+        if far := {name: self.column(name)[slots] for name in _SKIPPED_BY if name in columns}:
+            self.index.assign(self.column("ids")[slots], **far)
 
     def _tally(self, slots: np.ndarray, sign: int) -> None:
         for piece in self._pieces(len(slots)):

@@ -10,6 +10,8 @@ import numpy as np
 from openknn.errors import LimitError
 from openknn.inputs.intake import Intake
 from openknn.labels import Codebook, Label, as_label
+from openknn.recognition.calibration.prequential import MEMORY
+from openknn.recognition.calibration.schedule import is_tested
 from openknn.recognition.calibration.upkeep import Upkeep, blank_scorer
 from openknn.recognition.drift.ageing import Ageing
 from openknn.recognition.drift.displacement import Drifter
@@ -158,6 +160,8 @@ class Model:
         point, code = self.gallery.transform.project_one(vector), self.codebook.code_of(label)
         if code is None:
             self.check_labels([label := as_label(label)])
+        if (id != NONE or is_tested(self.upkeep.changes, self.gallery.n_examples)) and self.size:
+            self.refit(Upkeep.test, vector[None], np.array([self.codebook.codes.get(label, NONE)]))
         if id == NONE:
             id, vacated = self.new_ids(), None
         else:
@@ -188,6 +192,8 @@ class Model:
                 examples.codes[row] = self.codebook.codes[labels[row]]
                 self.undo.trim()
             return
+        if group is None and self.size:
+            self._test(examples.vectors, labels, ~is_new)
         vacated = None if is_new.all() else self._renew(examples.ids[~is_new])
         count = np.count_nonzero(is_new)
         examples.ids[is_new] = self.new_ids(int(count)) + np.arange(count)
@@ -286,15 +292,14 @@ class Model:
             self.gallery.wipe()
         if most and self.size > most:
             if 2 * count > upkeep.changes:  # most of the data is new, so choose the transform before merging
-                self._catch_up(count)
+                self.refit(Upkeep.catch_up, count)
                 self.thin()
                 self.refit(Upkeep.calibrate)
                 return
             self.thin()
-        if self.upkeep.is_due(
-            count, self.gallery.n_examples + self.gallery.n_denials, len(self.codebook.codes)
-        ):
-            self._catch_up(count)
+        size, upkeep = self.gallery.n_examples + self.gallery.n_denials, self.upkeep
+        if upkeep.schedule.is_stale(upkeep.changes, size, len(self.codebook.codes), count):
+            self.refit(Upkeep.catch_up, count)
 
     def thin(self) -> None:
         """Merge a gallery that has outgrown its cap."""
@@ -332,8 +337,16 @@ class Model:
             if part is not None:
                 part.mend()
 
-    def _catch_up(self, count: int) -> None:
-        self.refit(Upkeep.catch_up, count, len(self.codebook.codes))
+    def _test(self, vectors: np.ndarray, labels: list[Label], is_late: np.ndarray) -> None:
+        """Judge some of a batch before it is learned. One row stands for a new class, as rows go together."""
+        is_due = is_late | is_tested(self.upkeep.changes + np.arange(len(labels)), len(self.gallery))
+        rows: dict[Any, tuple[int, int]] = {}
+        for row in np.flatnonzero(is_due)[:: 1 + int(is_due.sum()) // MEMORY].tolist():
+            code = self.codebook.codes.get(labels[row], NONE)
+            rows.setdefault((labels[row],) if code == NONE else row, (row, code))
+        if rows:
+            tested, codes = np.array(list(rows.values())).T
+            self.refit(Upkeep.test, vectors[tested], codes)
 
     def _vacate(self, ids: np.ndarray) -> np.ndarray:
         slots = self.gallery.index.slots_of(ids)
@@ -363,7 +376,7 @@ class Model:
             ids, event = self.drifter.contradicted(self.scorer, self.next_id - 1, vector, code)
             if event:
                 self.post(event, [id])
-                self.own_upkeep().expect_news()
+                self.own_upkeep().schedule.note_drift(self.upkeep.changes)
         if self.ageing and self.ageing.count(half_life := self.options.half_life or 1, self.next_id - 1):
             factor, is_old, expired = self.ageing.step(gallery, half_life)
             gallery.reweigh(np.where(is_old, 1, factor))

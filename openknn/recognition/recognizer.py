@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from openknn import archive
@@ -12,8 +13,8 @@ from openknn.inputs.intake import Intake
 from openknn.labels import Label, as_label, as_labels
 from openknn.recognition import editing, forgetting, integrity, listing, reconfiguring, saving, sync
 from openknn.recognition.calibration import review, tuning
-from openknn.recognition.calibration.fitting import Rates
 from openknn.recognition.calibration.review import Enrolment, Suspect
+from openknn.recognition.calibration.thresholds import Rates
 from openknn.recognition.calibration.tuning import Tuning
 from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.recognition.discovery.discoverer import Discoverer
@@ -42,8 +43,8 @@ class Recognizer(Transactional):
     Parameters
     ----------
     false_reject, false_accept : float
-        The share of points of known classes to turn away, or of unseen classes to let in. Give at most
-        one. By default the two are balanced, with at most 10% false accepts.
+        The share of points of known classes to turn away, or of unseen classes to let in, as a ceiling.
+        Give at most one. By default the two are weighed, with at most 10% false accepts.
     threshold, ood_threshold : float
         Plain distances to the best class's nearest point, beyond which a point is novel, or out of
         distribution. Either one fixes the metric, which is Euclidean unless given.
@@ -157,18 +158,18 @@ class Recognizer(Transactional):
     def enroll(
         self, label: Label, X: Any, refs: Any = None, metas: Any = None, session: Session | None = None
     ) -> Enrolment:
-        """Store a few examples of one class, new or not. Report look-alike classes and odd examples."""
+        """Store a few examples of one class, new or not. Report look-alikes, and odd or foreign rows."""
         model, label = self._model, as_label(label)
         session = None if session is None else as_session(session)
         vectors, records = model.admit_with_records(X, refs, metas, None, learning=True, session=session)
         if not len(vectors):
             raise InputError(f"got no examples of {label!r}; give at least one")
         code = model.codebook.codes.get(label, NONE)
-        lookalikes = (
-            review.lookalikes(model.scorer, vectors, code, model.codebook.labels) if model.size else []
-        )
+        labels = model.codebook.labels
+        lookalikes, ood = review.first_look(model.scorer, vectors, code, labels) if model.size else ([], [])
         examples = editing.teach(model, vectors, [label] * len(vectors), 1, records)
-        return Enrolment(label, examples.ids.tolist(), lookalikes, review.odd_rows(model.scorer, examples))
+        odd = review.odd_rows(model.gallery, examples)
+        return Enrolment(label, examples.ids.tolist(), lookalikes, odd, ood)
 
     @changing
     def deny(
@@ -244,14 +245,18 @@ class Recognizer(Transactional):
         """The novelty that each of these stored examples would have if it had not been learned."""
         if not (ids := as_column(ids, "ids")):
             return []
-        examples = editing.stored(self._model, ids)
-        return review.held_out(self._model.scorer, examples)[0]["novelty"].tolist()
+        model = self._model
+        examples = editing.stored(model, ids)
+        return review.held_out(model.scorer, model.upkeep.found.came_sorted, examples)[0]["novelty"].tolist()
 
     @reading
     def suspects(self) -> list[Suspect]:
         """The examples whose labels are likely wrong, surest first."""
         model = self._model
-        return review.suspects(model.scorer, model.codebook.labels, model.records.by_id) if model.size else []
+        if not model.size:
+            return []
+        came_sorted = model.upkeep.found.came_sorted
+        return review.suspects(model.scorer, came_sorted, model.codebook.labels, model.records.by_id)
 
     @reading
     def check(self) -> None:
@@ -271,8 +276,10 @@ class Recognizer(Transactional):
     @property
     @reading
     def rates(self) -> Rates:
-        """The estimated false rejections and false accepts at the present threshold."""
-        return self._model.upkeep.rates
+        """The false rejections and false accepts to expect, with their ranges, and those seen lately."""
+        observations = self._model.observations
+        rejected = observations.counts.rejected.rate if observations else None
+        return msgspec.structs.replace(self._model.upkeep.rates, recent_rejected=rejected)
 
     @property
     @reading

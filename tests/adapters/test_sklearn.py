@@ -100,7 +100,7 @@ def test_the_detector_flags_its_share_of_normal_rows_and_most_others(rng):
     normal = pd.DataFrame(rng.permutation(X[Y < 5]))
     detector = NoveltyDetector(false_reject=0.1).fit(normal[:300]).partial_fit(normal[300:600])
     for rows in normal[:600], normal[600:]:
-        assert 0.04 < np.mean(detector.predict(rows) == -1) < 0.16
+        assert 0.02 < np.mean(detector.predict(rows) == -1) < 0.12
     assert np.mean(detector.predict(X[Y >= 5]) == -1) > 0.8
 
 
@@ -112,7 +112,7 @@ def test_normal_rows_may_form_tight_clusters(width, clusters, each, rng):
         return rng.normal(centres[np.arange(count) % clusters], spread)
 
     detector = NoveltyDetector().fit(draw(clusters * each, 0.3))
-    assert (detector.predict(draw(500, 0.3)) < 0).mean() < 0.12
+    assert (detector.predict(draw(500, 0.3)) < 0).mean() < 0.15  # 100 rows pin a 5% tail loosely
     assert (detector.predict(draw(500, 1.5)) < 0).mean() > 0.7
 
 

@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from openknn.recognition.calibration import holdout
-from openknn.recognition.calibration.fitting import decided
+from openknn.recognition.calibration import folds
+from openknn.recognition.calibration.holdout import Holdout
 from openknn.recognition.calibration.sample import Probes
 from openknn.recognition.points.examples import Examples
 from openknn.recognition.points.gallery import Gallery
+from openknn.recognition.scoring.ood import compare_vectors
 from openknn.recognition.scoring.rule import N_CLASS_FEATURES, N_NOVELTY_FEATURES, Rule
-from openknn.recognition.scoring.scorer import score
+from openknn.recognition.scoring.scorer import Neighbourhood, decide, score
 from openknn.recognition.scoring.transform import TunedTransform
 from openknn.recognition.scoring.vote import DISTANCE, KERNEL, LOCAL, UNIFORM, VoteSettings
 
@@ -34,7 +35,13 @@ def random_gallery(rng, size, width, n_classes=3):
 
 
 def scores_for(gallery, voting, queries):
-    return score(gallery, voting, 0.0, queries, *gallery.index.nearest_many(queries, voting.depth)).scores
+    near = Neighbourhood(queries, *gallery.index.nearest_many(queries, voting.depth))
+    return score(gallery, voting, 0.0, near).scores
+
+
+def held_out_scores(gallery, probes):
+    near = Holdout(gallery, probes, False).without_fold(gallery, probes.examples.vectors, 32)
+    return score(gallery, VoteSettings(), 0.0, near).scores
 
 
 def naive_local_cases(examples, query, k):
@@ -100,27 +107,44 @@ def test_plain_votes(seed, size, vote, k):
     assert row["code"][0] == max(votes, key=votes.get)
 
 
-@given(seeds, st.sampled_from([16, 17, 50]))
-def test_holding_out_equals_a_gallery_without_the_example(seed, width):
+@given(seeds, st.integers(1, 60), st.integers(1, 4))
+def test_folds(seed, size, n_sessions):
     rng = np.random.default_rng(seed)
-    gallery, examples = random_gallery(rng, 50, width)
-    first = examples.take(slice(1))
-    row = holdout.score_held_out(
-        gallery, Probes(first, first.ids), VoteSettings(), 0.0, holdout.Bursts()
-    ).scores[0]
-    assert_same_cases(row, naive_local_cases(examples.take(slice(1, None)), first.vectors[0], 32))
+    codes, sessions, marks = (rng.integers(most, size=size) for most in (3, n_sessions, 40))
+    sessions[codes == 0] = 7
+    order, expected, firsts = rng.permutation(size), {}, {}
+    for row in np.argsort(order):
+        firsts.setdefault((codes[row], marks[row]), row)
+    for code in range(3):
+        rows = [row for (own, _), row in firsts.items() if own == code]
+        for turn, row in enumerate(rows):
+            by_session = sessions[row] and len(set(sessions[rows])) > 1
+            expected[row] = code, ("session", sessions[row]) if by_session else 4 * turn // len(rows)
+    expected = [expected[firsts[key]] for key in zip(codes, marks, strict=True)]
+    numbers = folds.assign(codes, order, sessions, marks).numbers
+    assert (numbers[:, None] == numbers).tolist() == [[a == b for a in expected] for b in expected]
+
+
+@given(seeds, st.sampled_from([16, 17, 50]))
+def test_holding_out_equals_a_gallery_without_the_session(seed, width):
+    rng = np.random.default_rng(seed)
+    _, examples = random_gallery(rng, 60, width)
+    examples.sessions[:] = rng.integers(1, 4, 60)
+    probes = Probes(examples, examples.ids).take(slice(3))
+    for probe, row in enumerate(held_out_scores(Gallery(plain_view(width), examples), probes)):
+        is_gone = (examples.codes == examples.codes[probe]) & (examples.sessions == examples.sessions[probe])
+        assert_same_cases(row, naive_local_cases(examples.take(~is_gone), examples.vectors[probe], 32))
 
 
 def test_holding_out_takes_an_example_back_out_of_a_merged_point(rng):
     _, examples = random_gallery(rng, 20, 24, n_classes=1)
+    examples.sessions[:] = np.arange(1, 21)
     first, rest = examples.take([0]), examples.take(np.arange(1, 20))
     merged = rest.take(np.arange(19))
     merged.vectors[0] = np.average(examples.vectors[:2], axis=0, weights=examples.weights[:2])
     merged.weights[0] = examples.weights[:2].sum()
     probes = Probes(first, merged.ids[:1])
-    scored_class = holdout.score_held_out(
-        Gallery(plain_view(24), merged), probes, VoteSettings(), 0.0, holdout.Bursts()
-    ).scores[0, 0]
+    scored_class = held_out_scores(Gallery(plain_view(24), merged), probes)[0, 0]
     expected = naive_local_cases(rest, first.vectors[0], 32)[0]
     assert (scored_class["centre"], scored_class["nearest"]) == pytest.approx(
         (expected["centre"], expected["nearest"]), rel=1e-4
@@ -142,7 +166,7 @@ def test_apply_rule(seed):
         threshold=0.0,
     )
     scores = scores_for(gallery, VoteSettings(), rng.normal(size=(1, 5)).astype("f4"))
-    verdict, row = decided(scores, rule).summary[0], scores[0][scores[0]["code"] >= 0]
+    verdict, row = decide(scores, rule).summary[0], scores[0][scores[0]["code"] >= 0]
 
     hyperplane, nearest, second, centre, reach = (
         np.log(row[f] + 0.01) for f in ("hyperplane", "nearest", "second", "centre", "reach")
@@ -161,7 +185,7 @@ def test_apply_rule(seed):
     chances = np.exp(class_features @ rule.logit_weights)
     best = chances.argmax()
     rivals = -np.log(np.exp(-8 * np.r_[np.delete(fair, best), reach[0]]).sum()) / 8
-    last = fair[best] - rivals, reach[0] - fair[best], max(size_correction[best] - 0.05, 0)
+    last = fair[best] - rivals, reach[0] - fair[best]
     novelty = np.r_[class_features[best, :5], last] @ rule.novelty_weights
 
     assert verdict["candidate"] == row["code"][best]
@@ -186,7 +210,7 @@ def test_projection(seed, width, has_knee, levelled):
 
 
 @given(seeds, st.integers(1, 30), widths)
-def test_angles(seed, size, width):
+def test_stretches_and_angles(seed, size, width):
     rng = np.random.default_rng(seed)
     gallery, examples = random_gallery(rng, size, width)
     query = rng.normal(size=(1, width)).astype("f4")
@@ -195,7 +219,8 @@ def test_angles(seed, size, width):
         rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (examples.vectors[slots[0, :8]], query)
     ]
     expected = np.sqrt(np.mean(np.sum((units[0] - units[1]) ** 2, axis=1)))
-    assert holdout.angles_to_nearest(gallery, query, slots)[0] == pytest.approx(expected, abs=1e-5)
+    stretch = abs(np.log(np.linalg.norm(query) / np.linalg.norm(examples.vectors[slots[0, 0]])))
+    assert compare_vectors(gallery, query, slots)[:, 0] == pytest.approx([stretch, expected], abs=1e-5)
 
 
 @given(seeds)

@@ -40,7 +40,7 @@ def test_variation_that_all_classes_share_is_whitened_away():
     assert named_rightly(model, T, t) > named_rightly(
         trained(X, y, false_reject=0.05, metric="euclidean"), T, t
     )
-    assert 0.02 < rejected(model, T) < 0.09
+    assert 0 < rejected(model, T) <= 0.05
 
 
 def test_tune_reports_what_it_tried():
@@ -82,8 +82,11 @@ def test_quality_on_real_data_stays_above_its_floor():
     model = trained(X[~is_test & ~is_unseen], y[~is_test & ~is_unseen], false_reject=0.05)
     known = is_test & ~is_unseen
     assert accuracy(model, X[known], y[known]) > 0.94
-    assert 0.02 < rejected(model, X[known]) < 0.08
-    assert rejected(model, X[is_unseen]) > 0.9
+    assert 0.01 < rejected(model, X[known]) <= 0.05
+    assert rejected(model, X[is_unseen]) > 0.75
+    model.set_options(false_reject=None)
+    assert rejected(model, X[known]) < 0.25
+    assert rejected(model, X[is_unseen]) > 0.95
 
 
 def test_distances_too_small_to_square_are_scaled():

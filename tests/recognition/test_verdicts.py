@@ -29,10 +29,10 @@ def test_a_lone_example_admits_only_its_copies():
     assert (other.status, other.candidate, other.calibrated) == ("novel", "ada", False)
 
 
-def test_one_class_rejects_a_twentieth_of_its_own_and_all_strangers():
+def test_one_class_rejects_at_most_a_twentieth_of_its_own_and_all_strangers():
     world = World()
     model = trained(*world.draw(1000, [0]))
-    assert 0.03 < rejected(model, world.draw(2000, [0])[0]) < 0.07
+    assert 0.002 < rejected(model, world.draw(2000, [0])[0]) <= 0.05
     assert set(model.recognize_many(world.draw(200, range(1, 12))[0]).status) == {"novel"}
     assert model.rates.false_accept is None
 

@@ -61,7 +61,7 @@ def test_false_reject_holds_after_pruning_even_with_bursts(rng, capped, frames):
     else:
         model.learn_many(X, y)
         model.prune(400)
-    assert 0.04 < share_named(model, mixture(rng, range(4), 3_000)[0], None) < 0.16
+    assert 0 < share_named(model, mixture(rng, range(4), 3_000)[0], None) <= 0.1
 
 
 def test_hart_keeps_a_subset_that_names_every_example_rightly(rng):

@@ -1,220 +1,191 @@
-"""Measure a rule: score a sample of examples as known and as strangers, then fit weights and thresholds."""
+"""Score a sample of examples as known points and as strangers, and fit a rule to what that shows."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
-from openknn.recognition.calibration import holdout, mislabels, thresholds, weighting
-from openknn.recognition.calibration.holdout import Bursts
+from openknn import archive
+from openknn.recognition.calibration import weighting
+from openknn.recognition.calibration.forecast import Measurements, Novelties
+from openknn.recognition.calibration.holdout import Holdout, without_class
+from openknn.recognition.calibration.oddness import Oddness
 from openknn.recognition.calibration.sample import Probes
+from openknn.recognition.calibration.statistics import chance_spread, class_medians, median, quantiles
 from openknn.recognition.options import Options
+from openknn.recognition.points.examples import fingerprints
 from openknn.recognition.points.gallery import Gallery
-from openknn.recognition.scoring.rule import (
-    CORRECTION_SHARE,
-    HYPERPLANE,
-    MARGIN,
-    SIZE_CORRECTION,
-    SMALLNESS,
-    Rule,
-    size_correction,
-)
-from openknn.recognition.scoring.scorer import Decisions, Scored, decide, score
-from openknn.recognition.scoring.vote import LOCAL, VoteSettings
-from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE
+from openknn.recognition.points.neighbours import neighbours
+from openknn.recognition.scoring.ood import compare_vectors
+from openknn.recognition.scoring.rule import Rule
+from openknn.recognition.scoring.scorer import Neighbourhood, Scorer, decide, score
+from openknn.recognition.scoring.vote import CLASS_SCORE
+from openknn.recognition.verdict import NONE
 from openknn.search.space import Space
 
-_FEWEST_TO_FIT = 60  # held-out examples; below this the usual weights are the safer bet
-_FEW, _STRANGERS_NEAR = 5, 0.25
-_FARTHEST_RIVAL = 2  # in distances to the class's second-nearest point
-_NEAR_COPY = 0.1  # of the distance between classes
-_MOST_REPEATS = 10  # a class with more copies of one point is taken to be that exact
+_SCRAMBLED = 16
+# The shares of strangers that are taken for `ood`. Foreign data mostly gives itself away by its direction.
+_OOD_BY_ANGLE, _OOD_BY_DISTANCE = 0.07, 0.005
+_OOD_DOUBT, _WIDEST_OOD_MARGIN = 24, math.log(4)
 _LONE_CLASS_OOD = 50  # in distances to its centre: one class says nothing of where others may lie
 
-
-class Rates(msgspec.Struct, frozen=True):
-    """Estimated error rates at the present threshold. None where the examples cannot tell.
-
-    Attributes
-    ----------
-    false_reject : float or None
-        The share of points of known classes that are not called known.
-    false_accept : float or None
-        The share of points of unseen classes that are called known.
-    calibrated : bool
-        Whether there were enough examples to measure the threshold.
-    """
-
-    false_reject: float | None = None
-    false_accept: float | None = None
-    calibrated: bool = False
+PROBE = np.dtype(
+    [
+        ("code", "i4"),
+        ("distinct", "i4"),  # as in `Folds`
+        ("sessions", "i4"),
+        ("is_odd", "?"),
+        ("stretch", "f8"),  # as in `compare_vectors`, without its fold
+        ("angle", "f8"),  # the same, without its class
+    ]
+)
 
 
-class HeldOutScores(NamedTuple):
-    """The class scores of some examples. The first of them were also scored with their class hidden."""
+class HeldOut(NamedTuple):
+    """A record of each probe, and class scores: of all without their fold, of some without their class."""
 
-    codes: np.ndarray
+    probes: np.ndarray
     known: np.ndarray
     hidden: np.ndarray
-    angles: np.ndarray  # one for each hidden row
+    scrambled: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list["HeldOut"]) -> "HeldOut":
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def from_state(cls, state: archive.State) -> "HeldOut":
+        known, *others = (archive.checked(state[name], CLASS_SCORE, None, None) for name in cls._fields[1:])
+        return cls(archive.checked(state["probes"], PROBE, len(known)), known, *others)
 
 
-def score_sample(
-    gallery: Gallery, probes: Probes, n_hidden: int, voting: VoteSettings, slope: float, bursts: Bursts
-) -> HeldOutScores:
-    examples = probes.examples
-    near = holdout.without_themselves(gallery, probes, voting.depth, bursts)
-    known, codes = score(gallery, voting, slope, *near).scores, examples.codes[:n_hidden]
-    others = holdout.without_their_class(gallery, near.points[:n_hidden], codes, voting.depth)
-    others = mislabels.left_out(gallery, others, codes, known["code"][:n_hidden, 0])
-    angles = holdout.angles_to_nearest(gallery, examples.vectors[:n_hidden], others.slots)
-    return HeldOutScores(examples.codes, known, score(gallery, voting, slope, *others).scores, angles)
+def score_sample(scorer: Scorer, sample: Probes, part: slice, n_hidden: int, came_sorted: bool) -> HeldOut:
+    """Score a part of the sample. The sample's first `n_hidden` are also scored as strangers."""
+    gallery, voting, probes = scorer.gallery, scorer.voting, sample.take(part)
+    all_points = gallery.transform.project(sample.examples.vectors)
+    oddness = Oddness(gallery, all_points, sample.examples.codes)
+    holdout = Holdout(gallery, probes, came_sorted)
+    vectors, codes, points = probes.examples.vectors, probes.examples.codes, all_points[part]
+    first = slice(max(n_hidden - part.start, 0))
+    near = holdout.without_fold(gallery, points, voting.depth)
+    others = without_class(gallery, points[first], codes[first], voting.depth, oddness)
+    shams = gallery.transform.project(_scrambled(sample.examples.vectors, 0 if part.start else _SCRAMBLED))
+    sham_neighbours = Neighbourhood(shams, *neighbours(gallery, shams, voting.depth, exact=True))
+
+    records = np.zeros(len(codes), PROBE)
+    records["code"], records["is_odd"] = codes, oddness.in_sample[part]
+    records["distinct"], records["sessions"] = holdout.folds.distinct, holdout.folds.sessions
+    records["stretch"] = compare_vectors(gallery, vectors, near.slots[:, :1])[0]
+    records["angle"][first] = compare_vectors(gallery, vectors[first], others.slots)[1]
+    searches = near, others, sham_neighbours
+    return HeldOut(records, *(score(gallery, voting, scorer.rule.slope, each).scores for each in searches))
 
 
-def decided(scores: np.ndarray, rule: Rule) -> Decisions:
-    return decide(Scored(scores, np.empty((len(scores), 0), EVIDENCE)), rule)
+def fit_rule(held_out: HeldOut, scorer: Scorer, options: Options) -> tuple[Rule, Measurements]:
+    """The rule that held-out scores support, as yet without a threshold, and what to choose that by."""
+    gallery, probes, first = scorer.gallery, held_out.probes, slice(len(held_out.hidden))
+    codes, is_odd = probes["code"], probes["is_odd"]
+    has_kin = (probes["distinct"] > 1) & (held_out.known["code"][:, 0] != NONE)
+    # A class that grew from a group was picked for lying far out, so hiding the only other shows nothing.
+    has_others = (held_out.hidden["code"][:, 0] != NONE) & (codes != codes[0]).any()
+    is_stranger = has_others & ~is_odd[first]
+    known, hidden = held_out.known[has_kin], held_out.hidden[is_stranger]
+    rule = weighting.usual_rule(known, hidden, scorer.voting)
+    if options.vote in (None, "local"):  # a plain vote that the user asked for stays as in the textbook
+        rule = weighting.with_logit_weights(rule, known, codes[has_kin], is_odd[has_kin], gallery.sizes)
+    rule = weighting.with_novelty_weights(rule, known, codes[has_kin], hidden, gallery.n_classes)
+    if options.ood_threshold is not None:
+        rule = rule._replace(ood_radius=_measured(options.ood_threshold, options))
+    else:
+        rule = _with_ood_limits(rule, known, hidden, probes["angle"][first][is_stranger], gallery)
+        if options.fixed_metric is None:  # a user's metric decides for itself what length means
+            rule = rule._replace(ood_stretch=_stretch_limit(probes["stretch"], gallery.width))
 
-
-def usual_rule(known: np.ndarray, hidden: np.ndarray, voting: VoteSettings) -> Rule:
-    """A rule with the usual weights and no threshold, at the scale of these class scores."""
-    logit = (
-        weighting.USUAL_LOGIT * weighting.USUAL_SHARPNESS if voting.vote == LOCAL else weighting.SUPPORT_ALONE
-    )
-    rule = Rule(logit, weighting.USUAL_NOVELTY, np.empty(0))
-    for scores, grain_share in (known[:, 0], 0.1), (hidden[:, 0], 0.02):
-        apart = scores[(scores["code"] != NONE) & (scores["hyperplane"] > 0)]
-        if len(apart):
-            log_size = np.log(apart["size"], dtype=float).mean()
-            slope = np.log(np.maximum(apart["centre"] / apart["hyperplane"], 1)).mean() / max(log_size, 1)
-            grain = grain_share * _median(apart["hyperplane"])
-            return rule._replace(grain=grain, slope=min(float(slope), 0.5), usual_size=math.exp(log_size))
-    return rule
-
-
-def fit_rule(
-    held_out: HeldOutScores, gallery: Gallery, voting: VoteSettings, options: Options
-) -> tuple[Rule, Rates]:
-    """The rule that a trial supports, and its error rates there."""
-    has_kin = _shows_spread(held_out, gallery)
-    has_others = held_out.hidden["code"][:, 0] != NONE
-    known, codes = held_out.known[has_kin], held_out.codes[has_kin]
-    rule = usual_rule(known, held_out.hidden, voting)
-    # Holding out leaves a class smaller than a new point finds it, and the size correction makes up only part
-    # of that. Counting the loss a second time makes up the rest, which matters for classes of a few examples.
-    sizes = np.maximum(gallery.sizes[known["code"].clip(0)], 1)
-    known["size"] *= np.where(known["code"] == codes[:, None], known["size"] / sizes, 1).clip(0.6, 1) ** 1.2
-    if len(known) >= _FEWEST_TO_FIT:
-        class_features = decided(known, rule).class_features
-        # A held-out example's own class is one point smaller, which the fit could learn to spot.
-        class_features[:, :, SIZE_CORRECTION] = size_correction.py_func(sizes, rule)
-        choice = weighting.ClassChoice(class_features, known["code"] != NONE, known["code"] == codes[:, None])
-        if options.vote in (None, "local"):  # a plain vote that the user asked for stays as in the textbook
-            rule = rule._replace(logit_weights=choice.logit_weights(rule.logit_weights, gallery.n_classes))
-        # A mislabelled example is no stranger with its label's class hidden: its true class is still there.
-        mislabelled = np.flatnonzero(has_kin)[choice.mislabelled]
-        has_others[mislabelled[mislabelled < len(has_others)]] = False
-    hidden = held_out.hidden[has_others]
-    if gallery.n_classes == 2:
-        # With one class hidden, the farthest voter stands in for a rival. In a small class it may be a stray.
-        reach = np.minimum(hidden["reach"], _FARTHEST_RIVAL * hidden["second"])
-        hidden["reach"] = np.where(hidden["size"] <= voting.k, reach, hidden["reach"])
-    rule = _with_novelty(rule, known, codes, hidden, gallery.n_classes)
-    novelties, strangers = (decided(scores, rule).summary["novelty"] for scores in (known, hidden))
-    rule = rule._replace(known_novelties=np.sort(novelties))
-    strangers = thresholds.unflattered(rule.known_novelties, np.sort(strangers), options.metric)
-    typical = thresholds.without_strays(novelties, codes, gallery.width)
-    rule = _with_thresholds(rule, typical, strangers, gallery.width, options)
-    rule = _with_ood_limits(rule, known, hidden, held_out.angles[has_others], gallery, options)
-    false_reject, false_accept = (
-        float(np.mean((decided(scores, rule).summary["status"] == KNOWN) == wrong)) if len(scores) else None
-        for scores, wrong in ((known, False), (hidden, True))
-    )
-    if getattr(options.metric, "stranger_ranks", None) is not None and options.threshold is None:
-        false_accept = float(np.mean(strangers <= rule.threshold)) if len(strangers) else None
-    return rule, Rates(false_reject, false_accept, rule.calibrated)
-
-
-def _shows_spread(held_out: HeldOutScores, gallery: Gallery) -> np.ndarray:
-    """Mark the examples that tell how much a class varies, which one that was given twice does not.
-
-    Where most classes have a single example, a pair of near-copies would set the scale for them all.
-    """
-    best, sizes = held_out.known[:, 0], gallery.sizes[held_out.codes]
-    has_kin, reach = (sizes > 1) & (best["code"] != NONE), 0.0
-    if 2 * np.count_nonzero(has_kin) < len(has_kin):
-        reach = _NEAR_COPY * _median(best["nearest"])
-    return has_kin & ~(
-        (best["code"] == held_out.codes) & (best["nearest"] <= reach) & (sizes <= _MOST_REPEATS)
-    )
-
-
-def _with_novelty(
-    rule: Rule, known: np.ndarray, codes: np.ndarray, hidden: np.ndarray, n_classes: int
-) -> Rule:
-    if not len(known):
-        return rule
-    decisions = decided(known, rule)
-    right = decisions.novelty_features[decisions.summary["candidate"] == codes]
-    if min(len(right), len(hidden)) >= _FEWEST_TO_FIT and n_classes > 2:
-        # Few classes are few kinds of stranger, and a small class changes much when one example is held out.
-        caution = 0.3 / n_classes + 1 / len(right) + 3 / rule.usual_size**2
-        weights = weighting.novelty_weights(right, decided(hidden, rule).novelty_features, caution)
-        rule = rule._replace(novelty_weights=weights)
-    if len(hidden):
-        weights = rule.novelty_weights.copy()
-        weights[SMALLNESS] = -_leniency(rule, known, hidden) * (weights[HYPERPLANE] + weights[MARGIN])
-        rule = rule._replace(novelty_weights=weights)
-    usual_novelty = _median(decisions.novelty_features @ rule.novelty_weights)
-    return rule._replace(
-        usual_hyperplane=_median(decisions.novelty_features[:, HYPERPLANE]), usual_novelty=usual_novelty
-    )
-
-
-def _leniency(rule: Rule, known: np.ndarray, hidden: np.ndarray) -> float:
-    """By what share a small class's size correction may grow before strangers come in.
-
-    A few examples show little but their class's centre. The whole correction admits the class out to where
-    known points lie from their centres, and that is safe as far as strangers lie farther out.
-    """
-    known_far = np.sort(known["centre"][:, 0])[int(0.95 * len(known))]
-    hidden_near = np.sort(hidden["centre"][:, 0])[int(_STRANGERS_NEAR * len(hidden))]
-    overlap = math.log((known_far + rule.grain) / (hidden_near + rule.grain))
-    whole = max(size_correction.py_func(min(_FEW, rule.usual_size / 2), rule) / CORRECTION_SHARE, 1e-9)
-    return float(np.clip(1 - overlap / whole, 0.6, 1)) / CORRECTION_SHARE - 1
-
-
-def _with_thresholds(
-    rule: Rule, typical: np.ndarray, hidden: np.ndarray, width: int, options: Options
-) -> Rule:
+    summaries = [decide(scores, rule).summary for scores in held_out[1:]]
+    as_known, as_hidden, scrambled = (summary["novelty"] for summary in summaries)
+    rule = rule._replace(known_novelties=np.sort(as_known[has_kin]))
     if options.threshold is not None:
-        return rule._replace(radius=_measured(options.threshold, options), calibrated=True)
-    if not len(typical) + len(hidden):  # a lone example gives no scale, so only its copies are known
-        return rule._replace(threshold=math.log(rule.grain))
-    threshold, calibrated = thresholds.novelty_threshold(
-        rule.known_novelties, typical, hidden, width, options
+        rule = rule._replace(radius=_measured(options.threshold, options))
+        as_known, as_hidden, scrambled = (np.log(each["nearest"][:, 0] + rule.grain) for each in held_out[1:])
+    is_stranger &= _stand_alone(as_hidden > np.where(has_kin, as_known, -np.inf)[first], codes[first])
+    is_misnamed, best = (summaries[0]["candidate"] != codes)[has_kin], known[:, 0]
+    clumping = np.log((best["centre"] + rule.grain) / (best["nearest"] + rule.grain))
+    habits = [is_misnamed.mean(), np.arcsinh(median(clumping))] if len(known) else [0, 0]
+    measured = Measurements(
+        Novelties.of(as_known, codes, has_kin),
+        Novelties.of(as_hidden, codes[first], is_stranger),
+        Novelties.of(as_hidden, codes[first], has_others),
+        np.sort(np.nan_to_num(scrambled, posinf=0)),  # infinite only if a denial is nearest
+        np.array(
+            [*_facts(gallery, probes), np.mean(has_others & ~is_stranger), *habits, is_odd.mean() ** 0.5]
+        ),
     )
-    return rule._replace(threshold=float(threshold), calibrated=calibrated)
+    return rule, _unflattered(measured, options.metric if options.threshold is None else None)
+
+
+def _scrambled(vectors: np.ndarray, count: int) -> np.ndarray:
+    """Examples with their values shuffled. They are the only hint of strangers that a lone class gives."""
+    rows = np.argsort(fingerprints(vectors[:256]))[np.arange(count) % min(len(vectors), 256)]
+    return np.random.default_rng(0).permuted(vectors[rows], axis=1)
+
+
+def _stand_alone(is_stranger_when_hidden: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Mark the examples of classes that have no double, such as a second name, to take their place."""
+    return 2 * np.bincount(codes, is_stranger_when_hidden)[codes] > np.bincount(codes)[codes]
+
+
+def _facts(gallery: Gallery, probes: np.ndarray) -> list[Any]:
+    classes, _, sizes = class_medians(np.log(probes["distinct"]), probes["code"])
+    copies = max(np.mean(np.log(gallery.sizes[classes]) - sizes), 0)
+    return [
+        *(np.log(len(classes)) / 2, len(classes) == 1, len(classes) == 2, np.log(gallery.width) / 2 - 2),
+        *(np.log(probes["distinct"]).mean() / 3, sizes.min() / 3, sizes.std(), copies),
+        *(np.mean(probes["sessions"] == 1), np.mean(probes["sessions"] > 1)),
+    ]
+
+
+def _unflattered(measured: Measurements, metric: Any) -> Measurements:
+    """A learned metric was trained to set the known classes apart, so hidden ones are no true strangers.
+
+    None is put farther beyond the known points than real strangers lay in the metric's own test. Without
+    such a test, nothing is known of them.
+    """
+    ranks, known = getattr(metric, "stranger_ranks", None), measured.known.values
+    if ranks is None or not len(known):
+        return measured
+
+    def nearer(novelties: Novelties) -> Novelties:
+        values, codes = (column[: None if len(ranks) else 0] for column in novelties)
+        places = (quantiles(ranks, np.linspace(0, 1, len(values))) * len(known)).astype(int)
+        return Novelties(np.minimum(values, np.append(known, np.inf)[places]), codes)
+
+    return measured._replace(strangers=nearer(measured.strangers), hidden=nearer(measured.hidden))
 
 
 def _with_ood_limits(
-    rule: Rule, known: np.ndarray, hidden: np.ndarray, angles: np.ndarray, gallery: Gallery, options: Options
+    rule: Rule, known: np.ndarray, hidden: np.ndarray, angles: np.ndarray, gallery: Gallery
 ) -> Rule:
-    if options.ood_threshold is not None:
-        return rule._replace(ood_radius=_measured(options.ood_threshold, options))
     if not len(hidden):
-        spread = _median(known["centre"][:, 0]) if len(known) else 0
+        spread = median(known["centre"][:, 0]) if len(known) else 0
         return rule._replace(ood_hyperplane=_LONE_CLASS_OOD * spread or math.inf)
-    # Foreign data mostly gives itself away by direction, so that test gets most of the room for error.
-    by_distance = thresholds.ood_limit(hidden["hyperplane"][:, 0], 0.995, gallery.width, gallery.n_classes)
-    by_angle = thresholds.ood_limit(angles, 0.93, gallery.width, gallery.n_classes)
-    return rule._replace(ood_hyperplane=by_distance, ood_angle=by_angle)
+    # Few classes say little about how far the next may lie, and the less so the fewer the dimensions.
+    margin = min(_OOD_DOUBT * chance_spread(gallery.width) / gallery.n_classes, _WIDEST_OOD_MARGIN)
+
+    def limit(distances: np.ndarray, rate: float) -> float:
+        usual, far = quantiles(np.sort(distances), (0.5, 1 - rate))
+        return float(max(far, usual * math.exp(margin))) or math.inf
+
+    return rule._replace(
+        ood_hyperplane=limit(hidden["hyperplane"][:, 0], _OOD_BY_DISTANCE),
+        ood_angle=limit(angles, _OOD_BY_ANGLE),
+    )
+
+
+def _stretch_limit(stretches: np.ndarray, width: int) -> float:
+    """Twice or half the length of its nearest example, and as much again as lengths vary or could vary."""
+    return math.log(2) + 6 * (float(quantiles(np.sort(stretches), 0.7)) + chance_spread(width))
 
 
 def _measured(distance: float, options: Options) -> float:
     """A user's distance as the index measures it, rounded as the index rounds."""
     return float(np.float32(min(Space(options.fixed_metric).measured(distance), 1e38)))
-
-
-def _median(values: np.ndarray) -> float:
-    return float(np.sort(values)[len(values) // 2])

@@ -6,7 +6,7 @@ import numpy as np
 
 from openknn import archive
 from openknn.recognition.points import changes
-from openknn.recognition.points.examples import INFERRED, LIGHTEST, TAUGHT, Examples
+from openknn.recognition.points.examples import INFERRED, LIGHTEST, TAUGHT, Examples, fingerprints
 from openknn.recognition.points.gallery import Gallery
 
 _GOLDEN = (5**0.5 - 1) / 2
@@ -28,6 +28,12 @@ class Probes(NamedTuple):
 
     def joined(self, other: "Probes") -> "Probes":
         return Probes(self.examples.joined(other.examples), np.concatenate([self.hosts, other.hosts]))
+
+    def distinct(self) -> "Probes":
+        """Without the later copies of any example."""
+        keys = self.examples.codes.astype(np.int64) << 32 | fingerprints(self.examples.vectors)
+        firsts = np.unique(keys, return_index=True)[1]
+        return self if len(firsts) == len(keys) else self.take(np.sort(firsts))
 
     def rehosted(self, merged: changes.Merged) -> "Probes":
         if not len(merged.ids):
@@ -64,22 +70,20 @@ class Sample:
         return (ids * _GOLDEN + self._shift) % 1.0
 
     def draw(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
-        """Up to `count` examples, lowest priority first. `classes` marks the codes to draw from.
+        """Up to `count` different examples, lowest priority first. `classes` marks the codes to draw.
 
         Self-labelled points fill in only while the user has given next to no examples, and what pruning
         has left only when there is nothing else.
         """
         probes = self.draw_taught(gallery, count, classes)
-        if len(probes.hosts) >= _FEWEST_TAUGHT:
-            return probes
-        probes = probes.joined(
-            self._stored(gallery, gallery.column("origins") & INFERRED > 0, count, classes)
-        )
-        return (
-            probes
-            if len(probes.hosts)
-            else self._stored(gallery, gallery.column("codes") >= 0, count, classes)
-        )
+        if (
+            len(probes.hosts) < _FEWEST_TAUGHT
+            and (is_inferred := gallery.column("origins") & INFERRED > 0).any()
+        ):
+            probes = probes.joined(self._stored(gallery, is_inferred, count, classes))
+        if not len(probes.hosts):
+            probes = self._stored(gallery, gallery.column("codes") >= 0, count, classes)
+        return probes.distinct()
 
     def draw_taught(self, gallery: Gallery, count: int, classes: np.ndarray | None = None) -> Probes:
         probes, reserve = self._stored(gallery, self.fresh(gallery), count, classes), self.reserve

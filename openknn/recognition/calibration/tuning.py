@@ -7,13 +7,15 @@ import msgspec
 import numpy as np
 
 from openknn.errors import InputError
-from openknn.recognition.calibration import holdout, mislabels
-from openknn.recognition.calibration.fitting import decided, usual_rule
+from openknn.recognition.calibration import folds
+from openknn.recognition.calibration.holdout import Holdout, without_class
+from openknn.recognition.calibration.oddness import Oddness
 from openknn.recognition.calibration.sample import Probes, Sample
+from openknn.recognition.calibration.weighting import usual_rule
 from openknn.recognition.options import VOTES, Options
 from openknn.recognition.points.examples import Examples
 from openknn.recognition.points.gallery import Gallery
-from openknn.recognition.scoring.scorer import score
+from openknn.recognition.scoring.scorer import Neighbourhood, decide, score
 from openknn.recognition.scoring.transform import GivenTransform, Transform, TunedTransform
 from openknn.recognition.scoring.transform_fitting import FeatureStatistics
 from openknn.recognition.scoring.vote import DISTANCE, LOCAL, VoteSettings
@@ -21,6 +23,7 @@ from openknn.recognition.scoring.vote import DISTANCE, LOCAL, VoteSettings
 _POINTS, _QUERIES, _CLASSES = 2_000, 400, 200  # the most that a validation uses, which bounds its cost
 _FULL_EFFORT_WIDTH = 800  # wider vectors get fewer, so that no call stalls
 _FEWEST_QUERIES = 12
+_HARMLESS = 0.01  # the share of odd examples, for each class: among many they lie too thin to vote together
 _CURVE = (1, 3, 5, 8, 12, 20, 32, 48)
 
 
@@ -90,24 +93,25 @@ class _Validation:
     ) -> None:
         self._gallery, self._depth = Gallery(transform, examples), depth
         # Wrong labels favour a transform that blurs the classes. Under drift, they may be the new truth.
-        if not drift and len(wrong := mislabels.in_sample(self._gallery)):
-            examples = examples.take(np.delete(np.arange(len(examples.ids)), wrong))
+        is_odd = Oddness(self._gallery, self._gallery.rows("points"), examples.codes).in_sample
+        if not drift and is_odd.mean() > _HARMLESS * self._gallery.n_classes:
+            examples = examples.take(~is_odd)
             self._gallery = Gallery(transform, examples)
-        self.bursts = holdout.find_bursts(self._gallery, Probes(examples, examples.ids))
-        if self.bursts.common:  # else the transform that hides near-copies from the hold-out would win
-            examples = examples.take(
-                holdout.one_of_each_burst(self._gallery, Probes(examples, examples.ids), self.bursts)
-            )
-            self._gallery = Gallery(transform, examples)
-        self.examples, self.query_rows = examples, _rows_with_kin(examples)[:n_queries]
-        self._queries = Probes(examples, examples.ids).take(self.query_rows)
+        # Transforms that could overfit are fitted to every other fold, and tried on the queries of the rest.
+        probes, came_sorted = Probes(examples, examples.ids), folds.came_sorted(examples)
+        self.examples = examples
+        self.is_for_fitting = Holdout(self._gallery, probes, came_sorted).folds.numbers % 2 == 1
+        rows = _rows_with_kin(examples)[:n_queries]
+        self.query_rows = rows[np.argsort(self.is_for_fitting[rows], kind="stable")]
+        self._queries = probes.take(self.query_rows)
+        self._holdout = Holdout(self._gallery, self._queries, came_sorted)
         self.outcomes: list[_Outcome] = []
 
     def try_transform(self, transform: Transform, voting: VoteSettings, n_queries: int = _QUERIES) -> None:
         gallery = self._gallery if transform is self._gallery.transform else self._gallery.under(transform)
-        queries = self._queries.take(slice(n_queries))
-        near = holdout.without_themselves(gallery, queries, self._depth, self.bursts)
-        others = holdout.without_their_class(gallery, near.points, queries.examples.codes, self._depth)
+        queries = self._queries.examples.take(slice(n_queries))
+        near = self._holdout.without_fold(gallery, transform.project(queries.vectors), self._depth)
+        others = without_class(gallery, near.points, queries.codes, self._depth)
         if self._enter(gallery, voting, near, others):
             self._searched = gallery, near, others
 
@@ -116,10 +120,10 @@ class _Validation:
         gallery, near, others = self._searched
         self._enter(gallery, voting, near, others)
 
-    def _enter(self, gallery: Gallery, voting: VoteSettings, *neighbourhoods: holdout.Neighbourhood) -> bool:
-        scores = [score(gallery, voting, 0.0, *neighbours).scores for neighbours in neighbourhoods]
+    def _enter(self, gallery: Gallery, voting: VoteSettings, *neighbourhoods: Neighbourhood) -> bool:
+        scores = [score(gallery, voting, 0.0, neighbours).scores for neighbours in neighbourhoods]
         rule = usual_rule(scores[0], scores[1], voting)
-        known, hidden = (decided(each, rule).summary for each in scores)
+        known, hidden = (decide(each, rule).summary for each in scores)
         right = known["candidate"] == self._queries.examples.codes[: len(known)]
         outcome = _Outcome(gallery.transform, voting, right, known["novelty"], hidden["novelty"])
         self.outcomes.append(outcome)
@@ -164,27 +168,15 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     classes = _some_classes(gallery, sample, int(effort * _CLASSES))
     examples = sample.draw(gallery, int(effort * _POINTS), classes).examples
     features = FeatureStatistics(examples) if options.fixed_metric is None else None
-    transform, voting = (
-        features.usual_transform() if features else usual_transform(examples, options),
-        usual_voting(options),
-    )
-    rivals, spent = list(_rival_votings(options, thorough)), np.empty(0, np.int64)
-    untried = Choice(
-        transform,
-        voting,
-        np.unique(examples.codes),
-        spent,
-        Tuning(Setting(transform.name, VOTES[voting.vote], voting.k), [], []),
-    )
+    transform = features.usual_transform() if features else usual_transform(examples, options)
+    voting, rivals = usual_voting(options), list(_rival_votings(options, thorough))
+    spent = np.empty(0, np.int64)
+    report = Tuning(Setting(transform.name, VOTES[voting.vote], voting.k), [], [])
+    untried = Choice(transform, voting, np.unique(examples.codes), spent, report)
     if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (features or rivals or thorough):
         return untried
-    validation = _Validation(
-        transform,
-        examples,
-        int(effort * _QUERIES),
-        max(each.depth for each in [voting, *rivals]),
-        options.drift,
-    )
+    depth = max(each.depth for each in [voting, *rivals])
+    validation = _Validation(transform, examples, int(effort * _QUERIES), depth, options.drift)
     if len(validation.query_rows) < _FEWEST_QUERIES:
         return untried
 
@@ -196,9 +188,8 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
         spent = _try_fitted_transforms(validation)
     for rival in rivals:
         validation.try_voting(rival)
-    return Choice(
-        validation.best.transform, validation.best.voting, untried.codes, spent, validation.report()
-    )
+    best = validation.best
+    return Choice(best.transform, best.voting, untried.codes, spent, validation.report())
 
 
 def _check_directions(gallery: Gallery) -> None:
@@ -218,16 +209,14 @@ def _rows_with_kin(examples: Examples) -> np.ndarray:
 def _try_fitted_transforms(validation: _Validation) -> np.ndarray:
     """Fit transforms that could overfit to one half, and try them on the other. Return the ids spent."""
     examples, before = validation.examples, validation.best
-    half = len(examples.ids) // 2
-    n_queries = int(np.count_nonzero(validation.query_rows < half))
-    # With bursts, the half's near-copies would go on to calibrate a transform that has all but seen them.
-    if n_queries >= 2 * _FEWEST_QUERIES and not validation.bursts.common:
-        features = FeatureStatistics(examples.take(slice(half, None)))
+    n_queries = int(np.count_nonzero(~validation.is_for_fitting[validation.query_rows]))
+    if n_queries >= 2 * _FEWEST_QUERIES:
+        features = FeatureStatistics(examples.take(validation.is_for_fitting))
         if selective := features.selective():
             validation.try_transform(selective, before.voting, n_queries)
         assert isinstance(validation.best.transform, TunedTransform)
         validation.try_transform(features.whitened(validation.best.transform), before.voting, n_queries)
-    return examples.ids[half : half if validation.best is before else None].copy()
+    return examples.ids[validation.is_for_fitting & (validation.best is not before)]
 
 
 def _rival_votings(options: Options, thorough: bool) -> Iterator[VoteSettings]:

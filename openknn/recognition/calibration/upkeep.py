@@ -1,14 +1,19 @@
-"""When to tune and to calibrate. Counts decide, never the clock, so the same calls give the same model."""
+"""Keep the transform, the vote settings and the rule in step with the examples."""
 
 import copy
+import math
 
 import msgspec
 import numpy as np
 
 from openknn import archive
-from openknn.recognition.calibration import holdout, tuning
-from openknn.recognition.calibration.fitting import HeldOutScores, Rates, fit_rule, score_sample
+from openknn.recognition.calibration import folds, forecast, prequential, thresholds, tuning
+from openknn.recognition.calibration.fitting import HeldOut, fit_rule, score_sample
+from openknn.recognition.calibration.forecast import Forecast
+from openknn.recognition.calibration.prequential import Tally
 from openknn.recognition.calibration.sample import Probes, Sample
+from openknn.recognition.calibration.schedule import MILESTONES, Schedule, Stage
+from openknn.recognition.calibration.thresholds import Rates
 from openknn.recognition.calibration.weighting import SUPPORT_ALONE, USUAL_NOVELTY
 from openknn.recognition.options import Options
 from openknn.recognition.points import changes
@@ -16,13 +21,11 @@ from openknn.recognition.points.examples import TAUGHT, Examples
 from openknn.recognition.points.gallery import Gallery, new_gallery
 from openknn.recognition.scoring.rule import Rule
 from openknn.recognition.scoring.scorer import Scorer
-from openknn.recognition.scoring.vote import CLASS_SCORE
+from openknn.recognition.verdict import KNOWN, NONE
 
-# A validation uses at most 2,000 points, so beyond that only new classes or a large batch could sway it.
-_MILESTONES = (200, 2_000)
 _SMALLEST_SAMPLE, _SAMPLE, _LARGEST_SAMPLE = 200, 1_000, 20_000
-_LARGE = 500  # from this size on, a gallery can double before its rates move by half a point
 _HIDDEN_SHARE = 0.5  # of the sample is also scored as strangers, unless the user set their rate
+_OTHER_KIND = 2  # times the usual distance between examples, or one over that
 
 # What one call may spend, for each `_ROWS_A_CALL` rows that it brought: some tens of milliseconds each.
 _SEARCH_WORK = 1.5e10  # stored values that queries pass over
@@ -32,14 +35,19 @@ _POINT_OVERHEAD = 64  # what a point costs beside its values, in values
 _QUERY_OVERHEAD = 3_000  # what a query costs beside its scan, in points
 
 
-class _Counts(msgspec.Struct):
-    due: int = 0  # the number of changes at which to calibrate
-    changes_calibrated: int = 0
-    size_calibrated: int = 0
-    classes_calibrated: int = 0
-    changes_tuned: int = 0
-    classes_tuned: int = 0
-    changes_at_drift: int = 0
+class _Findings(msgspec.Struct):
+    """What has been measured, apart from arrays."""
+
+    rates: Rates = Rates()
+    chances: tuple[float, float] = (0.0, 0.0)  # of the two errors, by the uncorrected forecast
+    rejects: Tally = Tally()
+    accepts: Tally = Tally()
+    came_sorted: bool = False
+    is_self_labelled: bool = False
+    extent: float = 0.0  # of the examples at the latest tuning; see `_extent`
+    # The codes of the classes whose examples shaped the transform, and the rule.
+    tuned_on: frozenset[int] = frozenset()
+    calibrated_on: frozenset[int] = frozenset()
 
 
 class Upkeep:
@@ -51,64 +59,64 @@ class Upkeep:
     """
 
     def __init__(self, seed: int) -> None:
-        self.sample, self.rates = Sample(seed), Rates()
+        self.sample, self.schedule, self.found = Sample(seed), Schedule(), _Findings()
         self.changes = 0  # how many points have ever come, gone or changed class
-        self._counts = _Counts()
         self._spent = np.empty(0, np.int64)
-        # The codes of the classes whose examples shaped the transform, and the rule.
-        self._tuned_on = self._calibrated_on = frozenset[int]()
-        self._parts: list[HeldOutScores] = []  # of the calibration under way
-        self._bursts = holdout.Bursts()
+        self._forecast: Forecast | None = None
+        self._parts: list[HeldOut] = []  # of the calibration under way
+
+    @property
+    def rates(self) -> Rates:
+        found = self.found
+        return msgspec.structs.replace(
+            found.rates, recent_false_reject=found.rejects.rate, recent_false_accept=found.accepts.rate
+        )
 
     def copy(self) -> "Upkeep":
         twin = copy.copy(self)
-        twin.sample, twin._counts = copy.copy(self.sample), copy.copy(self._counts)
+        twin.sample = copy.copy(self.sample)
+        twin.schedule, twin.found = copy.copy(self.schedule), copy.copy(self.found)
         return twin
 
     def follow(self, change: changes.Change) -> None:
         self.sample.follow(change)
+        found = self.found
         match change:
             case changes.ClassesJoined(code, target):
-                self._parts = []
-                self._tuned_on |= {target} if code in self._tuned_on else set()
-                self._calibrated_on |= {target} if code in self._calibrated_on else set()
+                self._parts, found.accepts = [], Tally()  # it was no error to take one for the other
+                found.tuned_on |= {target} if code in found.tuned_on else set()
+                found.calibrated_on |= {target} if code in found.calibrated_on else set()
             case changes.ClassesDropped():
                 self._parts = []
+            case changes.Reembedded():
+                found.rejects = found.accepts = Tally()
 
-    def is_due(self, count: int, size: int, n_classes: int) -> bool:
-        """Whether to `catch_up`, after a call that made the latest `count` changes."""
-        counts = self._counts
-        was = counts.size_calibrated
-        is_fresh = (
-            self.changes < counts.due
-            and 0.7 * was < size < (2 if was >= _LARGE else 1.5 if was > 64 else 1.2) * was
-            and 0.8 * counts.classes_calibrated < n_classes < 1.25 * counts.classes_calibrated
-            and (count == 1 or 10 * count < self.changes)
-        )
-        return not is_fresh and count > 0 and self.changes > counts.changes_calibrated
+    def catch_up(self, scorer: Scorer, options: Options, count: int) -> Scorer:
+        """Tune or calibrate, as far as a call that made `count` changes can afford.
 
-    def catch_up(self, scorer: Scorer, options: Options, count: int, n_classes: int) -> Scorer:
-        """Tune or calibrate, as far as a call that made `count` changes can afford."""
-        calls = -(-count // _ROWS_A_CALL)
-        if self._is_tuning_due(count, n_classes) and _size(scorer.gallery) <= calls * _REBUILD_WORK:
+        A transform that no longer suits the data is replaced whatever that costs.
+        """
+        gallery, now, calls = scorer.gallery, self._stage(scorer.gallery), -(-count // _ROWS_A_CALL)
+        if self.schedule.has_outgrown_tuning(now, count) and _size(gallery) <= calls * _REBUILD_WORK:
+            return self.tune(scorer, options)
+        if not self._parts and self._has_changed_in_kind(gallery, now):
             return self.tune(scorer, options)
         return self._go_on_calibrating(scorer, options, calls * _SEARCH_WORK)
 
     def tune(self, scorer: Scorer, options: Options) -> Scorer:
         """Choose the transform and the vote settings afresh, and calibrate them."""
         gallery = scorer.gallery
-        if len(gallery):
+        if gallery.n_classes:
             return self.take_up(scorer, options, tuning.choose(gallery, self.sample, options, thorough=False))
-        self._counts = _Counts(changes_calibrated=self.changes, changes_tuned=self.changes)
-        self.rates, self._spent, self._parts = Rates(), np.empty(0, np.int64), []
-        self._tuned_on = self._calibrated_on = frozenset()
+        self.schedule, self.found = Schedule(Stage(self.changes), Stage(self.changes)), _Findings()
+        self._spent, self._forecast, self._parts = np.empty(0, np.int64), None, []
         return blank_scorer(np.ones((1, gallery.width), gallery.dtype), options)
 
     def take_up(self, scorer: Scorer, options: Options, choice: tuning.Choice) -> Scorer:
         """Go over to what tuning has chosen."""
-        self._counts.changes_tuned, self._counts.classes_tuned = self.changes, scorer.gallery.n_classes
-        self._tuned_on, self._spent = frozenset(choice.codes.tolist()), choice.spent
         gallery = scorer.gallery.under(choice.transform, options.recall)
+        self.schedule.tuned, self._spent = self._stage(gallery), choice.spent
+        self.found.tuned_on, self.found.extent = frozenset(choice.codes.tolist()), self._extent(gallery)
         return self.calibrate(Scorer(gallery, choice.voting, scorer.rule), options)
 
     def calibrate(self, scorer: Scorer, options: Options) -> Scorer:
@@ -116,66 +124,121 @@ class Upkeep:
         self._parts = []
         return self._go_on_calibrating(scorer, options, np.inf)
 
+    def test(self, scorer: Scorer, options: Options, vectors: np.ndarray, codes: np.ndarray) -> Scorer:
+        """Judge examples that are about to be learned, and correct the threshold by their errors.
+
+        Those of new classes have the code NONE. A copy says nothing, and nor does a class that is just begun.
+        """
+        summary, evidence = scorer.one(vectors[0]) if len(vectors) == 1 else scorer.many(vectors)
+        found, sizes = self.found, scorer.gallery.sizes
+        rejected, accepted = [], []
+        for code, status, distance in zip(
+            codes.tolist(), summary["status"].tolist(), evidence["distance"][:, 0].tolist(), strict=True
+        ):
+            if code == NONE and distance:
+                accepted.append(status == KNOWN)
+            elif distance and 2 * sizes[code] >= scorer.rule.usual_size:
+                rejected.append(status != KNOWN)
+        before = found.rejects.excess, found.accepts.excess
+        found.rejects = found.rejects.after(rejected, found.chances[0])
+        found.accepts = found.accepts.after(accepted, found.chances[1])
+        if before == (found.rejects.excess, found.accepts.excess):
+            return scorer
+        if found.rejects.excess > 1:
+            self.schedule.hasten()
+        return self._with_threshold(scorer, scorer.rule, options)
+
     def without(self, scorer: Scorer, options: Options, codes: list[int]) -> Scorer:
         """Measure again all that was measured on some classes, whose examples have just been erased.
 
         Of very many classes few are in a sample, so on average this costs no more in a larger gallery.
         """
-        if self._tuned_on.intersection(codes) or len(scorer.gallery) < _MILESTONES[-1]:
+        if self.found.tuned_on.intersection(codes) or len(scorer.gallery) < MILESTONES[-1]:
             return self.tune(scorer, options)
         self._parts = []
-        return self.calibrate(scorer, options) if self._calibrated_on.intersection(codes) else scorer
+        return self.calibrate(scorer, options) if self.found.calibrated_on.intersection(codes) else scorer
 
     def after_joining(self, scorer: Scorer, options: Options, code: int) -> Scorer:
         """Two classes that were taken for each other's strangers are now one."""
-        is_measured = code in self._calibrated_on or len(scorer.gallery) < _MILESTONES[-1]
+        is_measured = code in self.found.calibrated_on or len(scorer.gallery) < MILESTONES[-1]
         return self.calibrate(scorer, options) if is_measured else scorer
-
-    def expect_news(self) -> None:
-        """Note that the stream has changed, so that the milestones for tuning count from here."""
-        counts = self._counts
-        counts.changes_at_drift, counts.due = self.changes, min(counts.due, self.changes + _MILESTONES[0])
 
     def set_sample_aside(self, gallery: Gallery, options: Options, budget: int) -> None:
         """Keep what later calibrations need from a gallery that is about to be pruned to `budget` points."""
         self.sample.set_aside(gallery, _sample_size(options, min(max(2 * budget, _SMALLEST_SAMPLE), _SAMPLE)))
 
-    def _is_tuning_due(self, count: int, n_classes: int) -> bool:
-        counts, now = self._counts, self.changes
-        growth = now / max(counts.changes_tuned, 1)
-        has_news = n_classes >= 1.5 * counts.classes_tuned or 2 * count >= counts.changes_tuned
-        has_passed_milestone = any(counts.changes_tuned < each <= now for each in _MILESTONES)
-        since, tuned = (each - counts.changes_at_drift for each in (now, counts.changes_tuned))
-        if counts.changes_at_drift and any(tuned < each <= since for each in _MILESTONES):
+    def _stage(self, gallery: Gallery) -> Stage:
+        return Stage(self.changes, len(gallery), gallery.n_classes)
+
+    def _extent(self, gallery: Gallery) -> float:
+        """How far apart the farthest tenth of pairs of examples are, which a few of another kind can move."""
+        points = gallery.transform.project(self.sample.draw(gallery, _SMALLEST_SAMPLE).examples.vectors)
+        steps = np.diff(points, axis=0, prepend=points[-1:]).astype(float)
+        return math.sqrt(np.sort(np.einsum("ij,ij->i", steps, steps))[9 * len(steps) // 10])
+
+    def _has_changed_in_kind(self, gallery: Gallery, now: Stage) -> bool:
+        is_merged = self.sample.reserve is not None  # so that points have gone, but not their examples
+        if not self.schedule.tuned.size or (self.schedule.has_turned_over(now) and not is_merged):
             return True
-        return now < 16 or not counts.classes_tuned or (growth >= 1.5 and (has_news or has_passed_milestone))
+        return not self.found.extent / _OTHER_KIND <= self._extent(gallery) <= self.found.extent * _OTHER_KIND
 
     def _go_on_calibrating(self, scorer: Scorer, options: Options, work: float) -> Scorer:
-        gallery, counts = scorer.gallery, self._counts
+        gallery, found = scorer.gallery, self.found
         probes = self._draw(gallery, options)
-        total, done = len(probes.hosts), sum(len(part.codes) for part in self._parts)
-        if not total:  # nothing to measure, so the rule stands
-            self._parts = []
-            return self._calibrated(scorer, scorer.rule)
+        examples, total, done = (
+            probes.examples,
+            len(probes.hosts),
+            sum(len(part.probes) for part in self._parts),
+        )
+        if not total:
+            return scorer
         if not done:
-            self._bursts = holdout.find_bursts(gallery, probes)
+            found.came_sorted = folds.came_sorted(examples)
         n_hidden = total if options.false_accept else max(int(total * _HIDDEN_SHARE), _SAMPLE // 2)
         stop = int(min(done + max(work / (2 * _size(gallery, _QUERY_OVERHEAD)), 4), total))
         if stop > done:
-            part, rest = probes.take(slice(done, stop)), max(n_hidden - done, 0)
-            scores = score_sample(gallery, part, rest, scorer.voting, scorer.rule.slope, self._bursts)
+            scores = score_sample(scorer, probes, slice(done, stop), n_hidden, found.came_sorted)
             self._parts = [*self._parts, scores]
         if stop < total:
-            counts.due = 0
+            self.schedule.due = 0
             return scorer
-        held_out, self._parts = HeldOutScores(*map(np.concatenate, zip(*self._parts, strict=True))), []
-        rule, self.rates = fit_rule(held_out, gallery, scorer.voting, options)
-        self._calibrated_on = frozenset(held_out.codes.tolist())
-        if options.threshold is None and (probes.examples.origins != TAUGHT).any():
-            # Self-labelled points give a working threshold, but no rates, nor the bounds of the world.
-            rule = rule._replace(calibrated=False, ood_hyperplane=np.inf, ood_angle=np.inf)
-            self.rates = Rates()
-        return self._calibrated(scorer, rule)
+        held_out, self._parts = HeldOut.joined(self._parts), []
+        rule, measured = fit_rule(held_out, scorer, options)
+        is_varied = bool(np.mean(held_out.probes["sessions"] == 1) <= 0.5)
+        is_monitor = bool(options.false_reject) and not len(measured.hidden.values)
+        self._forecast = forecast.predict(measured, is_monitor)
+        found.is_self_labelled = options.threshold is None and bool((examples.origins != TAUGHT).any())
+        if (
+            found.is_self_labelled
+        ):  # that gives a working threshold, but no rates, nor the bounds of the world
+            rule = rule._replace(ood_hyperplane=np.inf, ood_angle=np.inf)
+        elif options.threshold is not None or (
+            is_varied and thresholds.is_calibrated(self._forecast, options)
+        ):
+            rule = rule._replace(calibrated=True)
+        found.calibrated_on = frozenset(held_out.probes["code"].tolist())
+        # The new forecast has seen the examples that those errors were made on.
+        found.rejects, found.accepts = found.rejects.faded(0.5), found.accepts.faded(0.5)
+        self.schedule.note_calibration(self._stage(gallery))
+        return self._with_threshold(scorer, rule, options)
+
+    def _with_threshold(self, scorer: Scorer, rule: Rule, options: Options) -> Scorer:
+        found = self.found
+        if self._forecast is None:
+            return scorer
+        outlook = prequential.corrected(self._forecast, found.rejects, found.accepts)
+        if options.threshold is None:
+            threshold = thresholds.choose(outlook, options)
+            rule = rule._replace(threshold=threshold)
+        else:
+            threshold = math.log(rule.radius + rule.grain)
+        found.rates = (
+            thresholds.UNKNOWN
+            if found.is_self_labelled
+            else thresholds.expected(outlook, threshold, rule.calibrated)
+        )
+        found.chances = thresholds.chances(self._forecast, threshold)
+        return Scorer(scorer.gallery, scorer.voting, rule)
 
     def _draw(self, gallery: Gallery, options: Options) -> Probes:
         """The calibration sample. Examples that the transform or metric was fitted to would flatter it."""
@@ -189,47 +252,26 @@ class Upkeep:
             probes = probes.take(slice(count) if used.all() else np.flatnonzero(~used)[:count])
         return probes
 
-    def _calibrated(self, scorer: Scorer, rule: Rule) -> Scorer:
-        counts, gallery, now = self._counts, scorer.gallery, self.changes
-        # Under a cap the gallery stops growing, but it keeps changing.
-        wait = max(len(gallery), min(now, 10_000))
-        counts.due, counts.changes_calibrated = now + (wait if len(gallery) >= _LARGE else wait // 2), now
-        if counts.changes_at_drift:  # the gallery is young again, and changes as fast as a young one
-            counts.due = min(counts.due, now + max(now - counts.changes_at_drift, _MILESTONES[0]))
-        counts.size_calibrated, counts.classes_calibrated = len(gallery), gallery.n_classes
-        return Scorer(gallery, scorer.voting, rule)
-
     def state(self) -> archive.State:
         """All but the sample, whose reserve is no fitted thing."""
         return {
             "changes": self.changes,
-            "counts": msgspec.to_builtins(self._counts),
-            "rates": msgspec.to_builtins(self.rates),
-            "tuned_on": sorted(self._tuned_on),
-            "calibrated_on": sorted(self._calibrated_on),
+            "schedule": msgspec.to_builtins(self.schedule),
+            "found": msgspec.to_builtins(self.found, order="deterministic"),
             "spent": self._spent,
+            "forecast": self._forecast and self._forecast._asdict(),
             "parts": [part._asdict() for part in self._parts],
-            "bursts": list(map(int, self._bursts)),
         }
 
     @classmethod
     def from_state(cls, state: archive.State, sample: Sample) -> "Upkeep":
         upkeep = cls(0)
         upkeep.sample, upkeep.changes = sample, int(state["changes"])
-        upkeep._counts = msgspec.convert(state["counts"], _Counts)
-        upkeep.rates = msgspec.convert(state["rates"], Rates)
-        upkeep._tuned_on = msgspec.convert(state["tuned_on"], frozenset[int])
-        upkeep._calibrated_on = msgspec.convert(state["calibrated_on"], frozenset[int])
+        upkeep.schedule = msgspec.convert(state["schedule"], Schedule)
+        upkeep.found = msgspec.convert(state["found"], _Findings)
         upkeep._spent = archive.checked(state["spent"], "i8", None)
-        upkeep._bursts = holdout.Bursts(*(max(int(value), 0) for value in state["bursts"]))
-        for part in state["parts"]:
-            known, hidden = (
-                archive.checked(part[name], CLASS_SCORE, None, None) for name in ("known", "hidden")
-            )
-            codes, angles = archive.checked(part["codes"], "i4", len(known)), part["angles"]
-            upkeep._parts.append(
-                HeldOutScores(codes, known, hidden, archive.checked(angles, "f8", len(hidden)))
-            )
+        upkeep._forecast = state["forecast"] and Forecast.from_state(state["forecast"])
+        upkeep._parts = [HeldOut.from_state(part) for part in state["parts"]]
         return upkeep
 
 

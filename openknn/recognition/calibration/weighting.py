@@ -1,7 +1,10 @@
 """Learn the weights of the class and novelty features, leaving the usual ones only on evidence."""
 
+import math
+
 import numpy as np
 
+from openknn.recognition.calibration.statistics import median
 from openknn.recognition.scoring.rule import (
     CENTRE,
     HYPERPLANE,
@@ -9,71 +12,96 @@ from openknn.recognition.scoring.rule import (
     N_NOVELTY_FEATURES,
     NEAREST,
     SECOND,
-    SMALLNESS,
+    SIZE_CORRECTION,
+    Rule,
+    size_correction,
 )
+from openknn.recognition.scoring.scorer import decide
+from openknn.recognition.scoring.vote import LOCAL, VoteSettings
+from openknn.recognition.verdict import NONE
 
 # In the order of the class and novelty features in `apply_rule`.
-USUAL_LOGIT = np.array([-1.0, 0, 0, 0, 0.02, 0])
+USUAL_LOGIT = 12 * np.array([-1.0, 0, 0, 0, 0.02, 0])
 SUPPORT_ALONE = np.array([0.0, 0, 0, 0, 1, 0])  # makes each probability a share of the votes
-USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0, 0.4, 0, 0])
-USUAL_SHARPNESS = 12.0
+USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0, 0.4, 0])
 
 _LOGIT_FREEDOM = np.array([0.0, 0.25, 0.3, 0.15, 0.1, 0.3])
 # What the logit weights put on each of the four distances, given that three features are ratios to the first.
 # None may be positive, or a copy of an example could be taken for another class.
 _ON_DISTANCES = np.vstack([[1.0, -1, -1, -1, 0, 0], np.eye(N_CLASS_FEATURES)[[NEAREST, SECOND, CENTRE]]])
-_CLEAN = 0.02  # so few labels that their neighbours contradict may all be hard cases
+_FEWEST_TO_FIT = 60  # held-out examples; below this the usual weights are the safer bet
 _PAIRS = 2_000
 _STEPS = 20
 
 
-class ClassChoice:
-    """Held-out examples, each with the classes that compete for it.
+def usual_rule(known: np.ndarray, hidden: np.ndarray, voting: VoteSettings) -> Rule:
+    """A rule with the usual weights and no threshold, at the scale of these class scores."""
+    rule = Rule(USUAL_LOGIT if voting.vote == LOCAL else SUPPORT_ALONE, USUAL_NOVELTY, np.empty(0))
+    for scores, grain_share in (known[:, 0], 0.1), (hidden[:, 0], 0.02):
+        apart = scores[(scores["code"] != NONE) & (scores["hyperplane"] > 0) & (scores["nearest"] > 0)]
+        if len(apart):
+            log_size = np.log(apart["size"], dtype=float).mean()
+            slope = np.log(np.maximum(apart["centre"] / apart["hyperplane"], 1)).mean() / max(log_size, 1)
+            # In a class of clusters, the centre is far whatever the size. So the slope is also kept near one
+            # over the local dimension, which the two nearest points show (Facco et al. 2017).
+            slope = min(slope, 2 * np.log(apart["second"] / apart["nearest"]).mean())
+            grain = grain_share * median(apart["hyperplane"])
+            return rule._replace(grain=grain, slope=min(float(slope), 0.5), usual_size=math.exp(log_size))
+    return rule
 
-    `class_features` is as `apply_rule` leaves it. The masks mark the candidates that exist, and the one that
-    is the example's label.
+
+def with_logit_weights(
+    rule: Rule, known: np.ndarray, codes: np.ndarray, is_odd: np.ndarray, sizes: np.ndarray
+) -> Rule:
+    """Weights under which a softmax of the logits gives each class its due probability.
+
+    `known` are the class scores of held-out examples with these `codes`. `sizes` are the gallery's.
     """
-
-    def __init__(self, class_features: np.ndarray, present: np.ndarray, is_true: np.ndarray) -> None:
-        self._class_features, self._present, self._is_true = (
-            class_features[:, :, :N_CLASS_FEATURES],
-            present,
-            is_true,
-        )
-        self._unlisted = ~is_true.any(axis=1)
-        contradicted = self._unlisted & (class_features[:, :, N_CLASS_FEATURES].max(axis=1) > 0.9)
-        self.mislabelled = contradicted & (contradicted.mean() > _CLEAN)
-
-    def logit_weights(self, usual: np.ndarray, n_classes: int) -> np.ndarray:
-        """Weights under which a softmax of the logits gives each class its due probability."""
-        contested = ~self._unlisted & (self._present.sum(axis=1) > 1)
-        if not contested.any():
-            return usual
-        class_features, freedom = (
-            self._class_features[contested],
-            np.abs(usual).max() * (_LOGIT_FREEDOM + 1e-3),
-        )
-        precision = np.linalg.inv(np.outer(usual, usual) / 4 + np.diag(freedom**2))
-        leads, fluke = (
-            class_features[self._is_true[contested]][:, None] - class_features,
-            self.mislabelled.mean() / n_classes,
-        )
-        weights = _most_likely(leads, self._present[contested], usual, precision, _ON_DISTANCES, fluke)
-        return weights * self._damping(weights) if self._unlisted.mean() > 0.01 else weights
-
-    def _damping(self, weights: np.ndarray) -> float:
-        """The factor that brings confidence down to accuracy, counting labels that were not even listed."""
-        logits = np.where(self._present, self._class_features @ weights, -np.inf)[~self.mislabelled]
-        accuracy = self._is_true[~self.mislabelled][np.arange(len(logits)), logits.argmax(axis=1)].mean()
+    present, is_true, usual = known["code"] != NONE, known["code"] == codes[:, None], rule.logit_weights
+    is_listed = is_true.any(axis=1)
+    contested, is_sound = is_listed & (present.sum(axis=1) > 1), is_listed | ~is_odd
+    if len(known) < _FEWEST_TO_FIT or not contested.any():
+        return rule
+    features = decide(known, rule).class_features[:, :, :N_CLASS_FEATURES]
+    # A held-out example's own class is smaller, which the fit could learn to spot; so use the full sizes.
+    features[:, :, SIZE_CORRECTION] = size_correction.py_func(np.maximum(sizes[known["code"]], 1), rule)
+    freedom = np.abs(usual).max() * (_LOGIT_FREEDOM + 1e-3)
+    precision = np.linalg.inv(np.outer(usual, usual) / 4 + np.diag(freedom**2))
+    leads, fluke = features[is_true & contested[:, None]][:, None] - features[contested], np.mean(~is_listed)
+    fluke /= np.count_nonzero(sizes)
+    weights = _most_likely(leads, present[contested], usual, precision, _ON_DISTANCES, fluke)
+    if (
+        is_listed.mean() < 0.99
+    ):  # bring confidence down to accuracy, counting labels that were not even listed
+        logits = np.where(present, features @ weights, -np.inf)[is_sound]
+        accuracy = is_true[is_sound][np.arange(len(logits)), logits.argmax(axis=1)].mean()
         behind, factors = (logits - logits.max(axis=1, keepdims=True)).T, (0.1, 0.3, 0.5, 0.75, 1.0)
         confidences = [np.mean(1 / np.exp(factor * behind).sum(axis=0)) for factor in factors]
-        return float(np.interp(accuracy, confidences, factors))
+        weights = weights * np.interp(accuracy, confidences, factors)
+    return rule._replace(logit_weights=weights)
 
 
-def novelty_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np.ndarray:
+def with_novelty_weights(
+    rule: Rule, known: np.ndarray, codes: np.ndarray, hidden: np.ndarray, n_classes: int
+) -> Rule:
+    if not len(known):
+        return rule
+    _, features, summary = decide(known, rule)
+    right, weights = features[summary["candidate"] == codes], rule.novelty_weights
+    if min(len(right), len(hidden)) >= _FEWEST_TO_FIT and n_classes > 2:
+        # Few classes are few kinds of stranger, and a small class changes much when a fold is held out.
+        caution = 0.3 / n_classes + 1 / len(right) + 3 / rule.usual_size**2
+        weights = _separating_weights(right, decide(hidden, rule).novelty_features, caution)
+    usual_hyperplane, usual_novelty = median(features[:, HYPERPLANE]), median(features @ weights)
+    return rule._replace(
+        novelty_weights=weights, usual_hyperplane=usual_hyperplane, usual_novelty=usual_novelty
+    )
+
+
+def _separating_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np.ndarray:
     """Weights under which examples of a hidden class most often come out stranger than known ones.
 
-    They keep the scale of the usual weights. `caution` is the cost of leaving those, for each sign in
+    They keep the scale of the usual weights. `caution` is the cost of leaving those, for each feature in
     its own standard deviations.
     """
     both = np.concatenate([known, hidden])
@@ -82,7 +110,6 @@ def novelty_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np
     leads = np.zeros((_PAIRS, 2, both.shape[1]))
     leads[:, 1] = hidden[turns % len(hidden)] - known[(turns * 7 + turns // len(hidden)) % len(known)]
     usual = 2 * USUAL_NOVELTY / usual_spread
-    leads[:, :, SMALLNESS] = 0  # the few small classes of a sample cannot speak for the next one
     covariance = np.outer(usual, usual) * 4 + np.diag(1 / (_PAIRS * caution * spreads**2))
     weights = _most_likely(
         leads, np.ones((_PAIRS, 2), bool), usual, np.linalg.inv(covariance), np.empty((0, N_NOVELTY_FEATURES))

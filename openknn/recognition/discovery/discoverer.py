@@ -15,7 +15,7 @@ from openknn.recognition.discovery.valleys import wholes
 from openknn.recognition.events import GroupFound
 from openknn.recognition.model import Model
 from openknn.recognition.points.examples import INFERRED, Examples
-from openknn.recognition.verdict import EVIDENCE, NONE, NOVEL, SUMMARY, Verdict, Verdicts
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, NOVEL, SUMMARY, Verdict, Verdicts
 from openknn.records import Record
 from openknn.settings import is_id
 
@@ -118,9 +118,10 @@ class Discoverer:
                 return id, NONE  # the user has labelled this very item, and that must stand
             model.take_out(np.array([id]))
         id, counts = model.new_ids(), observations.tick()
+        counts.rejected = counts.rejected.after([status != KNOWN])
         if record is not None:
             model.records.assign({id: record})
-        if model.drifter and (event := model.drifter.observed(status, model.upkeep.rates.false_reject)):
+        if model.drifter and (event := model.drifter.observed(status, model.upkeep.found.rates.false_reject)):
             model.post(event, [id])
         if status != NOVEL:
             observations.remember(id, vector, candidate)

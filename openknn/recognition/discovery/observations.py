@@ -9,6 +9,7 @@ import numpy as np
 
 from openknn import archive
 from openknn.checks import as_matrix
+from openknn.recognition.calibration.prequential import Tally
 from openknn.recognition.discovery.held import CAPACITY, Held
 from openknn.recognition.points import changes
 from openknn.recognition.points.records import Records
@@ -31,6 +32,7 @@ class Counts(msgspec.Struct):
     review_due: int = 0  # the number of arrivals from which held points may be judged again
     changes_reviewed: int = 0
     span: float = math.inf
+    rejected: Tally = Tally()
 
 
 class Observations:
@@ -126,7 +128,7 @@ class Observations:
             "codes": np.array([code for _, code in kept], np.int64),
         }
         return {
-            "counts": msgspec.structs.asdict(self.counts),
+            "counts": msgspec.to_builtins(self.counts),
             "held": self.held.state(transform),
             "recent": recent | {"vectors": recent["vectors"].reshape(-1, like.shape[1])},
             "traffic": sorted((code, count) for code, count in self._traffic.items() if count),

@@ -1,5 +1,6 @@
 """Points as columns: the form in which they pass between the parts of a model."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,17 @@ def denial(code: Any) -> Any:
 def class_of(codes: np.ndarray) -> np.ndarray:
     """The class that each code affirms or denies."""
     return np.maximum(codes, denial(codes))
+
+
+def fingerprints(vectors: np.ndarray) -> np.ndarray:
+    """A hash of each row, which copies share. None is zero."""
+    words = np.ascontiguousarray(vectors).view(np.uint32)
+    return (np.einsum("ij,j->i", words, _multipliers(words.shape[1])) >> 32).astype(np.uint32) | 1
+
+
+@functools.lru_cache(8)
+def _multipliers(count: int) -> np.ndarray:
+    return np.random.PCG64(0).random_raw(count) | 1
 
 
 class Examples(NamedTuple):

@@ -8,12 +8,25 @@ import numpy as np
 
 from openknn import archive
 from openknn.jit import direct, helper, kernel
-from openknn.recognition.points.examples import COLUMNS, LIGHTEST, TAUGHT, Examples, class_of, denial
+from openknn.recognition.points.examples import (
+    COLUMNS,
+    LIGHTEST,
+    TAUGHT,
+    Examples,
+    class_of,
+    denial,
+    fingerprints,
+)
 from openknn.recognition.scoring.transform import Transform
 from openknn.search.index import Index
 from openknn.transactions import NO_UNDO
 
 _STRICTER = 4  # a verdict hangs on all its neighbours, so the index may miss fewer than `recall` allows
+_SCRATCH = {
+    "folds": np.int32,
+    "fingerprints": np.uint32,
+}  # columns that are filled when needed, and never saved
+_VALUES_AT_A_TIME = 2**22
 
 
 class Arrays(NamedTuple):
@@ -55,7 +68,7 @@ class Gallery:
     ) -> None:
         self.transform, self.recall = transform, recall
         self.width, self.dtype = examples.vectors.shape[1], examples.vectors.dtype
-        columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in COLUMNS.items()}
+        columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in (COLUMNS | _SCRATCH).items()}
         columns["vectors"] = (self.dtype, (self.width,))
         self.index: Index = self._new_index(1 - (1 - recall) / _STRICTER, columns)
         self.sums, self.masses, self.sizes = (
@@ -93,6 +106,21 @@ class Gallery:
     def under(self, transform: Transform, recall: float | None = None) -> "Gallery":
         """The same examples, in the same slots, seen through another transform."""
         return Gallery(transform, self.examples(slice(None)), recall or self.recall)
+
+    def fingerprints(self, slots: np.ndarray) -> np.ndarray:
+        """Those of the vectors in some slots. Each vector is read only once in its life."""
+        column = self.column("fingerprints")
+        new, step = slots[column[slots] == 0], max(_VALUES_AT_A_TIME // self.width, 1)
+        for start in range(0, len(new), step):
+            column[new[start : start + step]] = fingerprints(self.rows("vectors", new[start : start + step]))
+        return column[slots]
+
+    def mark_folds(self, slots: np.ndarray, folds: np.ndarray) -> None:
+        """Let searches skip these slots by their folds, and no others."""
+        marks = np.full(len(self), -1, np.int32)
+        marks[slots] = folds
+        changed = np.flatnonzero(marks != self.column("folds"))
+        self._write(changed, folds=marks[changed])
 
     def slots_of_class(self, code: int) -> np.ndarray:
         return np.flatnonzero(self.column("codes") == code)
@@ -194,7 +222,7 @@ class Gallery:
         self._arrays, start = None, len(self)
         self._extend(examples, points, layout)
         for name, column in self.index.columns.items():
-            if name != "sessions" or examples.sessions.any():
+            if name not in _SCRATCH and (name != "sessions" or examples.sessions.any()):
                 column[start : len(self)] = getattr(examples, name)
         by_slot = {name: self.column(name)[start:] for name in ("codes", "weights")}
         _count_slots(self.arrays._replace(points=points, **by_slot), np.arange(len(points)), 1)

@@ -7,16 +7,21 @@ from openknn.recognition.verdict import NONE
 
 
 def neighbours(
-    gallery: Gallery, points: np.ndarray, depth: int, hidden: np.ndarray | None = None, exact: bool = False
+    gallery: Gallery,
+    points: np.ndarray,
+    depth: int,
+    skip: tuple[str, np.ndarray] | None = None,
+    exact: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slots and distances of each point's `depth` nearest examples, and of the denials among them.
 
-    Rows are longer where there are denials, and may end in NONE. Each passes over its class in `hidden`.
+    Rows are longer where there are denials, and may end in NONE. `skip` is as for `Index.nearest_many`.
     """
 
     def search(rows: slice, count: int) -> tuple[np.ndarray, np.ndarray]:
-        skip = None if hidden is None else ("codes", hidden[rows])
-        return gallery.index.nearest_many(points[rows], count, skip=skip, exact=exact)
+        return gallery.index.nearest_many(
+            points[rows], count, skip=skip and (skip[0], skip[1][rows]), exact=exact
+        )
 
     slots, distances = search(slice(None), depth)
     if not gallery.n_denials or depth >= len(gallery):

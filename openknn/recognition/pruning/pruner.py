@@ -9,15 +9,14 @@ import numpy as np
 
 from openknn.errors import InputError
 from openknn.labels import Label
-from openknn.recognition.calibration import holdout
-from openknn.recognition.calibration.fitting import decided, score_sample
+from openknn.recognition.calibration.fitting import score_sample
 from openknn.recognition.calibration.sample import Probes
 from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.recognition.model import Model
 from openknn.recognition.points.changes import Merged
 from openknn.recognition.pruning import classic
 from openknn.recognition.pruning.merging import Cut, cuts_down_to, merging, plan
-from openknn.recognition.scoring.scorer import Scorer
+from openknn.recognition.scoring.scorer import Scorer, decide
 from openknn.recognition.verdict import KNOWN, NONE
 from openknn.settings import as_choice, as_number
 
@@ -93,13 +92,12 @@ class _Outcome(NamedTuple):
         gallery, rule, count = scorer.gallery, scorer.rule, len(probes.hosts)
         if not count:
             return cls(scorer, upkeep, np.empty((2, 0), int), Scores(int(gallery.sizes.sum())))
-        bursts = holdout.find_bursts(gallery, probes)
-        held_out = score_sample(gallery, probes, count, scorer.voting, rule.slope, bursts)
-        summaries = np.stack([decided(scores, rule).summary for scores in (held_out.known, held_out.hidden)])
+        held_out = score_sample(scorer, probes, slice(0, count), count, upkeep.found.came_sorted)
+        summaries = np.stack([decide(scores, rule).summary for scores in (held_out.known, held_out.hidden)])
         answers = np.where(summaries["status"] == KNOWN, summaries["candidate"], NONE)
         scores = Scores(
             int(gallery.sizes.sum()),
-            float(np.mean(summaries["candidate"][0] == held_out.codes)),
+            float(np.mean(summaries["candidate"][0] == probes.examples.codes)),
             float(np.mean(answers[0] == NONE)),
             float(np.mean(answers[1] != NONE)) if gallery.n_classes > 1 else None,
         )

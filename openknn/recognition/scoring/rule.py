@@ -11,16 +11,14 @@ from openknn.recognition.verdict import KNOWN, NONE, NOVEL, OOD
 # A class's logit is a weighted sum of its class features, and a verdict's novelty one of the best class's
 # novelty features. Both begin with the logs of: the hyperplane distance, less the size correction; the
 # nearest, the second and the centre distance over that; and the support. Class features end with the size
-# correction. Novelty features end with the margin (the hyperplane distance over that of the other classes),
-# the reach over the hyperplane distance, and the size correction if it is large.
-N_CLASS_FEATURES, N_NOVELTY_FEATURES = 6, 8
+# correction. Novelty features end with the margin (the hyperplane distance over that of the other classes)
+# and the reach over the hyperplane distance.
+N_CLASS_FEATURES, N_NOVELTY_FEATURES = 6, 7
 HYPERPLANE, NEAREST, SECOND, CENTRE, SUPPORT, SIZE_CORRECTION = range(N_CLASS_FEATURES)
-MARGIN, REACH, SMALLNESS = 5, 6, 7
+MARGIN, REACH = 5, 6
 
-CORRECTION_SHARE = 0.5  # all of it would let strangers into small classes, unless classes lie well apart
-_SLIGHT_CORRECTION = 0.05
+_CORRECTION_SHARE = 0.5  # all of it would let small classes take their neighbours' points
 _RIVAL_SHARPNESS = 8.0  # several close rivals count for a little more than one
-DIRECTION_NEIGHBOURS = 8
 _TOO_CLOSE = 0.5  # of the best class's probability
 
 
@@ -40,6 +38,7 @@ class Rule(NamedTuple):
     ood_hyperplane: float = np.inf
     ood_radius: float = np.inf
     ood_angle: float = np.inf
+    ood_stretch: float = np.inf
     calibrated: bool = False
 
     @classmethod
@@ -61,7 +60,7 @@ class Rule(NamedTuple):
 def size_correction(size: float, rule: Rule) -> float:
     """A share of what a class's size adds to the log of its hyperplane distance."""
     noisy_mean = (1 + 1 / size) / (1 + 1 / rule.usual_size)
-    return (np.log(noisy_mean) / 2 + rule.slope * np.log(rule.usual_size / size)) * CORRECTION_SHARE
+    return (np.log(noisy_mean) / 2 + rule.slope * np.log(rule.usual_size / size)) * _CORRECTION_SHARE
 
 
 @kernel(allocates=False)
@@ -72,12 +71,11 @@ def apply_rule(
     novelty_features: np.ndarray,
     summary: np.ndarray,
     evidence: np.ndarray,
-) -> int:
-    """Fill each query's `summary` and the probabilities in its `evidence`. Return how many are rejected.
+) -> None:
+    """Fill each query's `summary` and the probabilities in its `evidence`.
 
     Both arrays of features are left filled too. After a class's features comes its probability.
     """
-    n_rejected = len(scores)
     for i in range(len(scores)):
         verdict = summary[i]
         verdict.id, verdict.group, verdict.calibrated = NONE, NONE, rule.calibrated
@@ -90,11 +88,8 @@ def apply_rule(
                     evidence[i, j].probability = class_features[i, c, N_CLASS_FEATURES]
         if best == NONE:
             verdict.status, verdict.candidate, verdict.ambiguous = NOVEL, NONE, False
-            verdict.probability, verdict.novelty, verdict.p_value = (
-                0,
-                np.inf,
-                1 / (len(rule.known_novelties) + 1),
-            )
+            verdict.probability, verdict.novelty = 0, np.inf
+            verdict.p_value = _p_value(rule.known_novelties, np.inf)
             continue
         scored_class, probability = scores[i, best], class_features[i, best, N_CLASS_FEATURES]
         verdict.candidate, verdict.probability = scored_class.code, probability
@@ -107,14 +102,11 @@ def apply_rule(
             novelty = min(novelty, rule.threshold)
         verdict.novelty, verdict.p_value = novelty, _p_value(rule.known_novelties, novelty)
         if novelty <= rule.threshold and scored_class.nearest <= min(rule.radius, rule.ood_radius):
-            verdict.status, n_rejected = KNOWN, n_rejected - 1
+            verdict.status = KNOWN
+        elif scored_class.hyperplane > rule.ood_hyperplane or scored_class.nearest > rule.ood_radius:
+            verdict.status = OOD
         else:
-            verdict.status = (
-                OOD
-                if scored_class.hyperplane > rule.ood_hyperplane or scored_class.nearest > rule.ood_radius
-                else NOVEL
-            )
-    return n_rejected
+            verdict.status = NOVEL
 
 
 @helper(inline=True)
@@ -157,7 +149,6 @@ def _novelty(
     for t in range(MARGIN):
         novelty_features[t] = class_features[best, t]
     novelty_features[REACH] = np.log(scores[best].reach + rule.grain) - novelty_features[HYPERPLANE]
-    novelty_features[SMALLNESS] = max(class_features[best, SIZE_CORRECTION] - _SLIGHT_CORRECTION, 0.0)
     closest = novelty_features[REACH]  # a class that has no voter is at least this far
     for c in range(len(scores)):
         if c != best and scores[c].code != NONE:
@@ -177,39 +168,9 @@ def _novelty(
 
 @helper(inline=True)
 def _p_value(known: np.ndarray, novelty: float) -> float:
+    """The conformal p-value (Vovk et al. 2005)."""
     low, high = 0, len(known)
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if known[middle] < novelty else (low, middle)
     return (1 + len(known) - low) / (1 + len(known))
-
-
-@kernel(allocates=False)
-def flag_by_angle(
-    vectors: np.ndarray,
-    queries: np.ndarray,
-    slots: np.ndarray,
-    limit: float,
-    summary: np.ndarray,
-    angles: np.ndarray,
-) -> None:
-    """Call a novel query out of distribution if it points away from its nearest neighbours.
-
-    `angles` gets, for each novel query, their root mean square distance from it, all at unit length.
-    """
-    for i in range(len(queries)):
-        if summary[i].status == NOVEL and slots[i, 0] != NONE:
-            query, squares, count = queries[i], 0.0, 0
-            while count < min(DIRECTION_NEIGHBOURS, slots.shape[1]) and slots[i, count] != NONE:
-                neighbour, count = vectors[slots[i, count]], count + 1
-                product = query_square = neighbour_square = 0.0
-                for j in range(np.uint64(len(query))):
-                    a, b = np.float64(query[j]), np.float64(neighbour[j])
-                    product += a * b
-                    query_square += a * a
-                    neighbour_square += b * b
-                lengths = np.sqrt(query_square * neighbour_square)
-                squares += max(2 - 2 * product / lengths, 0.0) if lengths else 0.0
-            angles[i] = np.sqrt(squares / count)
-            if angles[i] > limit:
-                summary[i].status = OOD

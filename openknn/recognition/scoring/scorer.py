@@ -12,21 +12,24 @@ from openknn.recognition.options import MAX_K, VOTES, Options
 from openknn.recognition.points.examples import Examples
 from openknn.recognition.points.gallery import Arrays, Gallery
 from openknn.recognition.points.neighbours import neighbours
-from openknn.recognition.scoring.rule import (
-    DIRECTION_NEIGHBOURS,
-    N_CLASS_FEATURES,
-    N_NOVELTY_FEATURES,
-    Rule,
-    apply_rule,
-    flag_by_angle,
-)
+from openknn.recognition.scoring.ood import compare_vectors, direct_flag_foreign
+from openknn.recognition.scoring.rule import N_CLASS_FEATURES, N_NOVELTY_FEATURES, Rule, apply_rule
 from openknn.recognition.scoring.transform import GivenTransform, TunedTransform
 from openknn.recognition.scoring.vote import CLASS_SCORE, LOCAL, VoteSettings, score_classes
-from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, NOVEL, SUMMARY
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY
 from openknn.search.parallel import in_parallel
 
-_ALL_REMAIN = np.empty((0, 0), np.float32)
 _MOST_TIES = 4_096
+
+
+class Neighbourhood(NamedTuple):
+    """Some queries, with their neighbours. Only held-out examples need the last two arrays."""
+
+    points: np.ndarray
+    slots: np.ndarray  # nearest first; a row may end in NONE
+    distances: np.ndarray
+    remains: np.ndarray = np.empty((0, 0), np.float32)  # the share of each neighbour that counts
+    rests: np.ndarray = np.empty((0, 0))  # the code, size, mass and mean of its class without its fold
 
 
 class Scored(NamedTuple):
@@ -39,86 +42,49 @@ class Scored(NamedTuple):
 class Decisions(NamedTuple):
     """What `apply_rule` makes of the class scores."""
 
-    summary: np.ndarray
     class_features: np.ndarray
     novelty_features: np.ndarray
+    summary: np.ndarray
 
 
 def score(
-    gallery: Gallery,
-    voting: VoteSettings,
-    slope: float,
-    points: np.ndarray,
-    slots: np.ndarray,
-    distances: np.ndarray,
-    remains: np.ndarray = _ALL_REMAIN,
-    with_evidence: bool = False,
+    gallery: Gallery, voting: VoteSettings, slope: float, near: Neighbourhood, with_evidence: bool = False
 ) -> Scored:
     """Run `score_classes` on all cores."""
-    scores = np.zeros((len(points), voting.n_candidates), CLASS_SCORE)
-    evidence = np.empty((len(points), voting.depth * with_evidence), EVIDENCE)
-    arrays, slots = gallery.excerpt(slots)
-    by_query = (points, slots, distances, remains, scores, evidence)
+    scores = np.zeros((len(near.points), voting.n_candidates), CLASS_SCORE)
+    evidence = np.empty((len(scores), voting.depth * with_evidence), EVIDENCE)
+    arrays, slots = gallery.excerpt(near.slots)
+    by_query = (*near._replace(slots=slots), scores, evidence)
 
     def work(start: int, stop: int) -> None:
         score_classes(arrays, voting, slope, *(array[start:stop] for array in by_query))
 
-    in_parallel(work, len(points), grain=200)
+    in_parallel(work, len(scores), grain=200)
     return Scored(scores, evidence)
 
 
-def decide(scored: Scored, rule: Rule) -> Decisions:
-    decisions = _blank_decisions(*scored.scores.shape)
+def decide(scores: np.ndarray, rule: Rule, evidence: np.ndarray | None = None) -> Decisions:
+    """Run `apply_rule`."""
+    decisions = _blank_decisions(*scores.shape)
     apply_rule(
-        rule,
-        scored.scores,
-        decisions.class_features,
-        decisions.novelty_features,
-        decisions.summary,
-        scored.evidence,
+        rule, scores, *decisions, np.empty((len(scores), 0), EVIDENCE) if evidence is None else evidence
     )
     return decisions
 
 
-def check_direction(
-    gallery: Gallery, vectors: np.ndarray, slots: np.ndarray, limit: float, summary: np.ndarray
-) -> np.ndarray:
-    """Run `flag_by_angle`, and return its angles."""
-    needed = np.where(summary["status"][:, None] == NOVEL, slots[:, :DIRECTION_NEIGHBOURS], NONE)
-    (stored, slots), angles = gallery.vectors_in(needed), np.zeros(len(vectors))
-    flag_by_angle(stored, vectors, slots, limit, summary, angles)
-    return angles
-
-
 def _blank_decisions(n_queries: int, n_candidates: int) -> Decisions:
     class_features = np.zeros((n_queries, n_candidates, N_CLASS_FEATURES + 1))
-    return Decisions(np.zeros(n_queries, SUMMARY), class_features, np.zeros((n_queries, N_NOVELTY_FEATURES)))
+    return Decisions(class_features, np.zeros((n_queries, N_NOVELTY_FEATURES)), np.zeros(n_queries, SUMMARY))
 
 
 @functools.cache
 def _direct_kernels() -> tuple[Callable, Callable]:
     """`score_classes` and `apply_rule` without numba's dispatch, which would take longer than they do."""
-    floats, slots, scores, evidence = (
-        np.empty((0, 0), dtype) for dtype in ("f4", "i8", CLASS_SCORE, EVIDENCE)
-    )
-    rule, (summary, class_features, novelty_features) = (
-        Rule(np.empty(0), np.empty(0), np.empty(0)),
-        _blank_decisions(0, 0),
-    )
+    floats, slots, scores, evidence = (np.empty((0, 0), kind) for kind in ("f4", "i8", CLASS_SCORE, EVIDENCE))
+    near, rule = Neighbourhood(floats, slots, floats), Rule(np.empty(0), np.empty(0), np.empty(0))
     return (
-        direct(
-            score_classes,
-            Arrays.empty(),
-            VoteSettings(),
-            0.0,
-            floats,
-            slots,
-            floats,
-            floats,
-            scores,
-            evidence,
-        ),
-        direct(apply_rule, rule, scores, class_features, novelty_features, summary, evidence),
+        direct(score_classes, Arrays.empty(), VoteSettings(), 0.0, *near, scores, evidence),
+        direct(apply_rule, rule, scores, *_blank_decisions(0, 0), evidence),
     )
 
 
@@ -132,12 +98,14 @@ class Scorer:
     def __init__(self, gallery: Gallery, voting: VoteSettings, rule: Rule) -> None:
         self.gallery, self.voting, self.rule = gallery, voting, rule
         self._slots = np.empty((1, voting.depth), np.int64)
-        self._distances = np.empty((1, voting.depth), np.float32)
-        self._found = self._slots[0], self._distances[0]
+        distances = np.empty((1, voting.depth), np.float32)
+        self._found = self._slots[0], distances[0]
+        self._near = Neighbourhood(distances, self._slots, distances)[1:]
         self._scores = np.zeros((1, voting.n_candidates), CLASS_SCORE)
-        _, self._class_features, self._novelty_features = _blank_decisions(1, voting.n_candidates)
-        self._angle = np.empty(1)
+        self._class_features, self._novelty_features, _ = _blank_decisions(1, voting.n_candidates)
+        self._measures = np.empty((2, 1))
         self._score_classes, self._apply_rule = _direct_kernels()
+        self._flag_foreign = direct_flag_foreign(gallery.dtype)
 
     def state(self) -> archive.State:
         """All but the examples."""
@@ -175,37 +143,28 @@ class Scorer:
         ):
             return self.many(vector[None])
         summary, evidence, scores = np.zeros(1, SUMMARY), np.empty(slots.shape, EVIDENCE), self._scores
-        self._score_classes(
-            gallery.arrays,
-            voting,
-            rule.slope,
-            point[None],
-            slots,
-            self._distances,
-            _ALL_REMAIN,
-            scores,
-            evidence,
+        self._score_classes(gallery.arrays, voting, rule.slope, point[None], *self._near, scores, evidence)
+        self._apply_rule(rule, scores, self._class_features, self._novelty_features, summary, evidence)
+        stored = gallery.index.columns["vectors"]
+        self._flag_foreign(
+            stored, vector[None], slots, rule.ood_stretch, rule.ood_angle, summary, self._measures
         )
-        if self._apply_rule(rule, scores, self._class_features, self._novelty_features, summary, evidence):
-            flag_by_angle(
-                gallery.vectors_in(slots)[0], vector[None], slots, rule.ood_angle, summary, self._angle
-            )
         return summary, gallery.transform.reported(evidence)
 
     def many(self, vectors: np.ndarray, distinct: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """With `distinct`, no two rows are known as the same class."""
-        summary, evidence = (
-            np.empty(len(vectors), SUMMARY),
-            np.empty((len(vectors), self.voting.depth), EVIDENCE),
-        )
+        rule, summary = self.rule, np.empty(len(vectors), SUMMARY)
+        evidence = np.empty((len(vectors), self.voting.depth), EVIDENCE)
         step = max(len(vectors) if distinct else self.gallery.batch_neighbours // self.voting.depth, 1)
         for start in range(0, len(vectors), step):
             rows = slice(start, start + step)
             scored, slots = self._score(self.gallery.transform.project(vectors[rows]))
-            summary[rows] = decide(scored, self.rule).summary
+            summary[rows] = decide(scored.scores, rule, scored.evidence).summary
             while distinct and _withdraw_rival_claims(scored.scores, summary):
-                summary[rows] = decide(scored, self.rule).summary
-            check_direction(self.gallery, vectors[rows], slots, self.rule.ood_angle, summary[rows])
+                summary[rows] = decide(scored.scores, rule, scored.evidence).summary
+            compare_vectors(
+                self.gallery, vectors[rows], slots, summary[rows], rule.ood_stretch, rule.ood_angle
+            )
             evidence[rows] = scored.evidence
         return summary, self.gallery.transform.reported(evidence)
 
@@ -215,7 +174,9 @@ class Scorer:
             slots, distances = np.full((len(points), 1), NONE), np.zeros((len(points), 1), np.float32)
         else:
             slots, distances = neighbours(gallery, points, depth)
-        scored = score(gallery, voting, self.rule.slope, points, slots, distances, with_evidence=True)
+        scored = score(
+            gallery, voting, self.rule.slope, Neighbourhood(points, slots, distances), with_evidence=True
+        )
         if voting.vote != LOCAL and depth < min(len(gallery), _MOST_TIES):
             tied = np.flatnonzero(distances[:, depth - 1] == distances[:, voting.k - 1])
             for start in range(0, len(tied), 256):

@@ -37,13 +37,18 @@ class FeatureStatistics:
         """The best bet before any validation."""
         if self._varies.any() and self._spread.max() < _FINEST:
             return self.scaled()
-        if self._freedom >= 2 and self._varies.any():
+        unevenness = self._lengths.std() / (self._lengths.mean() or 1)  # none in normalised embeddings
+        if self._freedom >= 2 and self._varies.any() and unevenness > 0.01:
             within = np.sort(self._floored(self._within)[self._varies])
             if within[-1] > 20 * within[(len(within) - 1) // 2]:
                 return self.scaled()
         # Where all points are about as far from the mean, as embeddings are, the rest of it is noise.
         if self._n_classes >= 8 and len(self._mean) >= 32 and self._radii.std() < 0.3 * self._radii.mean():
             return self.centred()
+        # Long vectors that share a direction, and differ a little in length, are embeddings too.
+        has_direction = self._n_classes > 1 or 4 * self._mean @ self._mean > self._lengths.mean()
+        if len(self._mean) >= 128 and self._origin is None and has_direction and 0.01 < unevenness < 0.5:
+            return self.unit_length()
         return self.plain()
 
     def other_transforms(self) -> Iterator[TunedTransform]:
@@ -53,7 +58,7 @@ class FeatureStatistics:
             return
         # Zero means something for amounts, such as ink or counts. Elsewhere only the mean is an origin.
         if self._vectors.min() >= 0 and self._lengths.std() > 0.05 * self._lengths.mean():
-            yield _transform("unit length", np.zeros_like(self._mean), levelled=True)
+            yield self.unit_length()
         if len(self._mean) >= 32:
             yield self.centred()
         within = self._floored(self._within)[self._varies]
@@ -64,6 +69,9 @@ class FeatureStatistics:
 
     def plain(self) -> TunedTransform:
         return _transform("plain", np.zeros_like(self._mean) if self._origin is None else self._origin)
+
+    def unit_length(self) -> TunedTransform:
+        return _transform("unit length", np.zeros_like(self._mean), levelled=True)
 
     def centred(self) -> TunedTransform:
         return _transform("centred, unit length", self._mean, levelled=True)

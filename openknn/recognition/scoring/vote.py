@@ -31,6 +31,7 @@ _TALLY = np.dtype(
     + [("code", "i4"), ("denied", "i4")]
 )
 
+_CODE, _SIZE, _MASS, _MEAN = range(4)  # in a row of `rests`
 _LOCAL_CLASSES = 4
 _TIE_ROOM = 8
 _POINT_RIDGE, _CENTRE_RIDGE = 0.2, 0.05  # a mean is less noisy than a point, so leaning on it costs less
@@ -62,14 +63,13 @@ def score_classes(
     slots: np.ndarray,
     distances: np.ndarray,
     remains: np.ndarray,
+    rests: np.ndarray,
     scores: np.ndarray,
     evidence: np.ndarray,
 ) -> None:
     """Fill each query's row of `scores`, most promising class first, and of `evidence`, nearest first.
 
-    `slots` and `distances` hold its neighbours and may end in NONE. `remains` is the share of each
-    neighbour that counts, which is below one where the query itself is held out of the gallery. With no
-    rows, all count in full. `slope` is that of `rule.size_correction`.
+    The arrays before those are a `Neighbourhood`. `slope` is that of `rule.size_correction`.
     """
     depth, width = slots.shape[1], queries.shape[1]
     stride = -(-width // STRIP) * STRIP
@@ -77,11 +77,15 @@ def score_classes(
     rows = MOST_POINTS + SPARE_ROWS if voting.vote == LOCAL else 0
     space = np.empty(2 * depth + STRIP * (STRIP + 3) + rows * stride, np.float32)
     kept, votes, work = space[:depth], space[depth : 2 * depth], space[2 * depth :]
+    no_rest = np.full(1, np.float64(NONE))
     for i in range(len(queries)):
         for j in range(depth):
             kept[j] = 0 if slots[i, j] == NONE else remains[i, j] if len(remains) else 1
         reach, usual_vote = _cast_votes(gallery, voting, slots[i], distances[i], kept, votes)
-        n_classes = _tally(gallery, voting, slope, slots[i], distances[i], kept, votes, tallies, evidence[i])
+        rest = rests[i] if len(rests) else no_rest
+        n_classes = _tally(
+            gallery, voting, slope, slots[i], distances[i], kept, votes, rest, tallies, evidence[i]
+        )
         for c in range(scores.shape[1]):
             scored_class, best = scores[i, c], NONE
             for t in range(n_classes):
@@ -90,12 +94,8 @@ def score_classes(
             scored_class.code = NONE
             if best != NONE:
                 tally = tallies[best]
-                scored_class.code, scored_class.size, scored_class.reach, tally.rank = (
-                    tally.code,
-                    tally.size,
-                    reach,
-                    np.inf,
-                )
+                tally.rank = np.inf
+                scored_class.code, scored_class.size, scored_class.reach = tally.code, tally.size, reach
                 scored_class.hyperplane = scored_class.centre = scored_class.nearest = tally.nearest
                 scored_class.second = (
                     tally.nearest if tally.size < 2 else max(min(tally.second, reach), tally.nearest)
@@ -105,7 +105,16 @@ def score_classes(
                     # A small class has no more votes to offer.
                     scored_class.support *= max(voting.k / tally.size, 1.0)
                     _measure_hyperplane(
-                        gallery, queries[i], slots[i], kept, votes, usual_vote, tally.mass, scored_class, work
+                        gallery,
+                        queries[i],
+                        slots[i],
+                        kept,
+                        votes,
+                        usual_vote,
+                        rest,
+                        tally.mass,
+                        scored_class,
+                        work,
                     )
 
 
@@ -158,6 +167,7 @@ def _tally(
     distances: np.ndarray,
     kept: np.ndarray,
     votes: np.ndarray,
+    rest: np.ndarray,
     tallies: np.ndarray,
     evidence: np.ndarray,
 ) -> int:
@@ -175,6 +185,8 @@ def _tally(
             tally.code, tally.votes, tally.denied = code, 0, False
             tally.nearest = tally.second = np.inf
             tally.size, tally.mass = gallery.sizes[code], gallery.masses[code]
+            if code == rest[_CODE]:
+                tally.size, tally.mass = rest[_SIZE], rest[_MASS]
             n_classes += 1
         if signed >= 0 and kept[j] < 1:
             tally.size -= kept[j] == 0
@@ -213,6 +225,7 @@ def _measure_hyperplane(
     kept: np.ndarray,
     votes: np.ndarray,
     usual_vote: float,
+    rest: np.ndarray,
     mass: float,
     scored_class: Any,
     work: np.ndarray,
@@ -224,10 +237,13 @@ def _measure_hyperplane(
     width = len(query)
     stride = -(-width // STRIP) * STRIP
     ridges, gram, offsets = as_floats(work), as_floats(work) + STRIP, as_floats(work) + STRIP * (STRIP + 3)
-    sums, share = gallery.sums[scored_class.code], 1 / gallery.masses[scored_class.code]
+    whole = gallery.masses[scored_class.code]
+    sums, share = gallery.sums[scored_class.code], 1 / whole
+    if scored_class.code == rest[_CODE]:
+        whole, sums, share = rest[_MASS], rest[_MEAN:], 1.0
     for j in range(np.uint64(width)):
         offsets[j] = sums[j] * share
-    hyperplane.set_offset(offsets, offsets, as_floats(query), width, gallery.masses[scored_class.code] / mass)
+    hyperplane.set_offset(offsets, offsets, as_floats(query), width, whole / mass)
     ridges[0], count = _CENTRE_RIDGE, 1
     for j in range(len(slots)):
         if count < MOST_POINTS and votes[j] > 0 and gallery.codes[slots[j]] == scored_class.code:
