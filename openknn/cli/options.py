@@ -109,10 +109,11 @@ features = together(
     _columns("--id", "Columns that identify a row. A row that MODEL keeps has them for its ref."),
     reading,
 )
+session = click.option(
+    "--session", metavar="COLUMN", help="The column of each row's sitting, recording or device."
+)
 marks = together(
-    click.option(
-        "--session", metavar="COLUMN", help="The column of each row's sitting, recording or device."
-    ),
+    session,
     click.option("--in-session", metavar="NAME", help="One session for all rows."),
     _columns("--meta", "Columns to keep with each row, which are no features."),
 )

@@ -6,7 +6,9 @@ import numpy as np
 
 from openknn.cli.rows import Rows
 from openknn.errors import InputError
+from openknn.recognition.points.examples import Examples
 from openknn.recognition.recognizer import Recognizer
+from openknn.records import Record
 
 _VALUES = 2**24
 
@@ -15,6 +17,7 @@ class Sample(NamedTuple):
     X: np.ndarray
     y: Any  # None for unlabelled rows
     total: int  # rows that it was drawn from
+    sessions: np.ndarray  # a code for each row's, or NO_SESSION
     ids: Any = None  # of stored points
 
 
@@ -23,15 +26,17 @@ def sample_of(rows: Rows, most: int) -> Sample:
     rng, total = np.random.default_rng(0), 0
     kept: list[np.ndarray] = []
     for batch in rows:
-        new = [rng.random(len(batch.block)), batch.values, *([] if batch.labels is None else [batch.labels])]
+        count, labels = len(batch.block), [] if batch.labels is None else [batch.labels]
+        sessions = [Record(session=each).session_code for each in batch.marks.get("sessions", [None] * count)]
+        new = [rng.random(count), batch.values, np.array(sessions, np.int32), *labels]
         kept = list(map(np.concatenate, zip(kept, new, strict=True))) if kept else new
-        total, most = total + len(batch.block), min(most, _VALUES // batch.values[0:1].size)
+        total, most = total + count, min(most, _VALUES // batch.values[0:1].size)
         if len(kept[0]) > most:
             lucky = np.sort(np.argpartition(kept[0], most)[:most])
             kept = [column[lucky] for column in kept]
     if not kept:
         raise InputError("there are no rows to read")
-    return Sample(rows.vectors(kept[1]), kept[2] if len(kept) > 2 else None, total)
+    return Sample(rows.vectors(kept[1]), kept[3] if len(kept) > 3 else None, total, kept[2])
 
 
 def stored_sample(model: Recognizer, most: int | None = None) -> Sample:
@@ -39,7 +44,7 @@ def stored_sample(model: Recognizer, most: int | None = None) -> Sample:
     if not len(model):
         raise InputError("the model has no points yet; teach it some with `openknn learn`")
     state = model.state()
-    points, labels = state["examples"], np.array(state["labels"], object)
-    slots = np.random.default_rng(0).permutation(np.flatnonzero(points["codes"] >= 0))[:most]  # no denials
-    slots = slots[points["ids"][slots].argsort()]
-    return Sample(points["vectors"][slots], labels[points["codes"][slots]], len(model), points["ids"][slots])
+    points, labels = Examples.from_state(state["examples"]), np.array(state["labels"], object)
+    slots = np.random.default_rng(0).permutation(np.flatnonzero(points.codes >= 0))[:most]  # no denials
+    points = points.take(slots[points.ids[slots].argsort()])
+    return Sample(points.vectors, labels[points.codes], len(model), points.sessions, points.ids)

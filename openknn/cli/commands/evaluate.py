@@ -18,6 +18,7 @@ _MOST_ROWS = 50_000
 @options.labels
 @options.settings
 @options.features
+@options.session
 def evaluate(
     sources: tuple[str, ...], output: Path | None, as_json: bool, settings: dict[str, Any], **columns: Any
 ) -> None:

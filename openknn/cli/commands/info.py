@@ -1,5 +1,7 @@
 """`openknn info`."""
 
+from collections.abc import Sequence
+
 import click
 
 from openknn.cli import options
@@ -31,9 +33,16 @@ def info(place: str, as_json: bool) -> None:
         "width": facts["width"] or "-",
         "columns": listed(columns) if columns else "by position",
         "options": " ".join(f"{name}={value}" for name, value in given.items()) or "all chosen from the data",
-        "false_reject": f"{percent(rates.false_reject)} of rows of known classes are turned away",
-        "false_accept": f"{percent(rates.false_accept)} of rows of unseen classes are let in",
-        "calibrated": "yes" if rates.calibrated else "no: too few examples, so the threshold is cautious",
+        "false_reject": _rate(rates.false_reject, rates.false_reject_range, "known classes are turned away"),
+        "false_accept": _rate(rates.false_accept, rates.false_accept_range, "unseen classes are let in"),
+        "calibrated": "yes" if rates.calibrated else "no: too few examples or sittings, so it is a forecast",
     }
     for name, text in lines.items():
-        click.echo(inert(f"{name:<14}{'unknown' if facts[name] is None and '_' in name else text}"))
+        click.echo(inert(f"{name:<14}{text}"))
+
+
+def _rate(usual: float | None, bounds: Sequence[float] | None, meaning: str) -> str:
+    if bounds is None:
+        return "unknown"
+    span = " to ".join(map(percent, bounds))
+    return f"{span if usual is None else f'{percent(usual)} ({span})'} of rows of {meaning}"

@@ -18,13 +18,14 @@ def by_hiding(model: Recognizer, sample: Sample, name: str) -> Evaluation:
     hiding: list[Trial] = []
     with progress("Evaluating", 2 * ROUNDS, "rounds") as bar:
         for trials in whole, hiding:
-            for each in rounds(sample.X, y, options, hiding=trials is hiding):
+            for each in rounds(sample.X, y, sample.sessions, options, hiding=trials is hiding):
                 trials.append(each)
                 bar.update()
     method = (
         f"{_rows(sample, name)}, in {counted(len(labels), 'class', 'classes')}. In each of "
-        f"{counted(len(whole), 'round')}, a new model was taught without a quarter of the rows, and was "
-        f"then asked about them. In {len(hiding)} more, some classes were hidden from it too."
+        f"{counted(len(whole), 'round')}, a new model was taught without a quarter of each class's "
+        f"{'sessions' if sample.sessions.any() else 'rows'}, and was then asked about them. "
+        f"In {len(hiding)} more, some classes were hidden from it too."
     )
     if len(labels) == 2:
         method += " That left it one class, so a model of both may treat unseen rows quite differently."

@@ -7,11 +7,14 @@ import numpy as np
 
 from openknn.cli.evaluation.peers import Answers, peers
 from openknn.errors import InputError
+from openknn.recognition.calibration import folds
+from openknn.recognition.points.examples import Examples, fingerprints
 from openknn.recognition.recognizer import Recognizer
 from openknn.recognition.verdict import KNOWN
+from openknn.records import NO_SESSION
 
 OURS = "openknn"
-ROUNDS = 4
+ROUNDS = folds.BLOCKS
 _QUERIES = 2_500  # in a round, of known classes and again of hidden ones
 
 
@@ -31,19 +34,22 @@ def coded(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return list(codes), positions
 
 
-def rounds(X: np.ndarray, y: np.ndarray, options: dict[str, Any], hiding: bool) -> Iterator[Trial]:
-    """Each holds out another quarter of the rows and, with `hiding`, another quarter of the classes."""
+def rounds(
+    X: np.ndarray, y: np.ndarray, sessions: np.ndarray, options: dict[str, Any], hiding: bool
+) -> Iterator[Trial]:
+    """Each holds out another quarter of the folds and, with `hiding`, another quarter of the classes."""
     rng, n_classes = np.random.default_rng(0), int(y.max()) + 1
     if n_classes < 2:
         raise InputError("all rows have one label; an evaluation hides classes, so it needs at least two")
-    folds, order, is_tried = _folds(X, y, rng), rng.permutation(n_classes), False
+    turns, order, is_tried = _rounds_of_rows(X, y, sessions), rng.permutation(n_classes), False
     for round_ in range(ROUNDS):
         is_hidden = np.isin(y, order[round_ % n_classes :: ROUNDS]) & hiding
-        is_taught = ~is_hidden & (folds != round_)
+        is_taught = ~is_hidden & (turns != round_)
         is_query = ~is_hidden & ~is_taught & np.isin(y, y[is_taught])
         if is_query.any():
             model, is_tried = Recognizer(**options), True
-            model.learn_many(X[is_taught], y[is_taught])
+            told = [None if code == NO_SESSION else code for code in sessions[is_taught].tolist()]
+            model.learn_many(X[is_taught], y[is_taught], sessions=told)
             queries = np.concatenate(
                 [rng.permutation(np.flatnonzero(of))[:_QUERIES] for of in (is_query, is_hidden)]
             )
@@ -62,8 +68,9 @@ def trial(
     return Trial(truth, ~np.isin(truth, y), verdicts.summary["status"] == KNOWN, answers)
 
 
-def _folds(X: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Deal each class's rows out in turn. Copies stay together, or one would give the other away."""
-    rows = np.ascontiguousarray(X).view(f"V{X[0].nbytes}")[:, 0]
-    _, firsts, copy_of = np.unique(rows, return_index=True, return_inverse=True)
-    return (np.lexsort((rng.random(len(firsts)), y[firsts])).argsort() % ROUNDS)[copy_of]
+def _rounds_of_rows(X: np.ndarray, y: np.ndarray, sessions: np.ndarray) -> np.ndarray:
+    """The round in which each row is held out. It goes with its fold, as when a model calibrates itself."""
+    order, marks = np.arange(len(X)), fingerprints(X)
+    rows = np.random.default_rng(0).permutation(len(X))[: folds.ORDER_ROWS]
+    sample = Examples.of(rows, X[rows], y[rows])
+    return folds.assign(y, marks if folds.came_sorted(sample) else order, sessions, marks).numbers % ROUNDS
