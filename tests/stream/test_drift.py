@@ -51,6 +51,24 @@ def test_rejections_above_their_target_are_reported_once(rng):
     assert [(event.signal, event.expected) for event in events] == [("rejections", model.rates.false_reject)]
 
 
+def test_each_of_several_rises_is_reported(rng):
+    model = taught(rng, 1_000, drift=True, false_reject=0.05)
+    events = drifts(model)
+    for turn in range(1, 6):
+        model.observe_many(mixture(rng, range(3), 160)[0])
+        assert len(events) == turn - 1
+        model.observe_many(cloud(rng, 2 + turn, 300))
+        assert len(events) == turn
+
+
+def test_a_rise_on_top_of_a_rise_is_reported(rng):
+    model = taught(rng, 1_000, drift=True, false_reject=0.05)
+    events = drifts(model)
+    model.observe_many(mixture(rng, range(4), 500)[0])
+    model.observe_many(cloud(rng, 5, 300))
+    assert [event.rate > 0.7 for event in events] == [False, True]
+
+
 def test_examples_fade_but_a_quiet_class_keeps_its_newest(rng):
     model = Recognizer(half_life=100)
     quiet, old = model.enroll("quiet", cloud(rng, 3, 30)).ids, cloud(rng, 0, 100)
