@@ -14,7 +14,7 @@ def upgraded(old: State) -> State:
         **{name: old[name] for name in ("options", "intake", "labels", "next_id", "drift")},
         "examples": old["decider"] and _examples(old["decider"]["gallery"]["examples"]),
         "reserve": reserve and reserve | {"examples": _examples(reserve["examples"])},
-        "observations": old["discovery"],
+        "observations": old["discovery"] and _observations(old["discovery"]),
         "records": {"ids": [], "records": []},
         "ageing": {
             "count": ageing["examples"],
@@ -33,3 +33,12 @@ def _examples(old: State) -> State:
         "origins": origins,
         "sessions": None,
     }
+
+
+def _observations(old: State) -> State:
+    """Held points had no session."""
+    marks = old["held"]["marks"]
+    wider = np.zeros(len(marks), [*marks.dtype.descr, ("session", "<i8")])
+    for name in marks.dtype.names:
+        wider[name] = marks[name]
+    return old | {"held": old["held"] | {"marks": wider}}

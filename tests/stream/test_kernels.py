@@ -55,7 +55,7 @@ def holding(points):
     held = Held(points.shape[1], points.dtype)
     held.relink(GivenTransform("euclidean", points))
     for id, point in enumerate(points):
-        held.add(point, (id, id, -1, 0, np.inf, -1), 100.0)
+        held.add(point, (id, id, -1, 0, np.inf, -1, 0), graph.Scale(100.0))
     return held
 
 
@@ -79,7 +79,7 @@ def test_edges_are_the_links_both_ways_round(rng):
         other, distance = links[own, rank].tolist()
         weights[own, other] = (distance <= 1.5 * links["distance"][other, -1]) / (1 + rank / 4)
     returned = np.minimum(weights, weights.T)
-    edges, is_core = graph.edges(held.marks, held.links, np.arange(60), 100.0)
+    edges, is_core = graph.edges(held.marks, held.links, np.arange(60), graph.Scale(100.0))
     found, count = np.zeros((60, 60)), edges.starts[-1]
     np.add.at(
         found, (np.repeat(np.arange(60), np.diff(edges.starts)), edges.targets[:count]), edges.weights[:count]

@@ -8,6 +8,7 @@ import numpy as np
 from openknn.recognition.calibration.sample import Sample
 from openknn.recognition.discovery.held import Held
 from openknn.recognition.points.gallery import Gallery
+from openknn.recognition.scoring.rule import Rule
 from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.scoring.transform import GivenTransform
 from openknn.recognition.verdict import NONE
@@ -16,10 +17,7 @@ from openknn.search.index import Index
 _CLEARANCE_RANK = 2  # one stored point may be astray, so the third nearest counts
 _FAR = 1.5  # past the threshold, in standard deviations of the known examples' novelty
 _USUAL_DEVIATION = 0.2
-_CROWD = 0.6  # of all the observations that look most like a class: too many to be its fringe
-_SURPRISE = 7.0  # minus the log of a chance
 _NEAR = 8  # held points, around each member, among which the known classes' share is estimated
-_MOST_EXPLAINED, _DOUBT = 0.9, 1.6  # that share's limit, and its error for one member
 _SPAN_SAMPLE, _FEWEST_PAIRS, _SPAN_QUANTILE = 512, 4, 0.75
 _WIDEST, _WIDEST_ISLAND, _DENSE = 1.25, 4.0, 0.25  # in spans
 _WELL_CLEAR, _CLOSED = 0.9, 0.95
@@ -95,38 +93,26 @@ def are_compact(
     return asked & ((width <= _WIDEST * span) | (gap <= _DENSE * span) | is_island)
 
 
-def stand_out(scorer: Scorer, traffic: np.ndarray, marks: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """For each cluster, whether chance alone is unlikely to have made it of false rejections.
-
-    That holds if it lies far past the threshold, if it is most of its nearest classes' `traffic`, or if
-    so many of their points could not have come to one place where none of their examples did.
-    """
-    rule, gallery, sizes = scorer.rule, scorer.gallery, np.maximum(np.bincount(clusters), 1)
-    known = rule.known_novelties[np.isfinite(rule.known_novelties)]
+def are_far(rule: Rule, novelties: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """For each cluster, whether most of it lies far past the threshold, where false rejections are rare."""
+    known, sizes = rule.known_novelties[np.isfinite(rule.known_novelties)], np.bincount(clusters)
     if not len(known):
         return np.ones(len(sizes), bool)
     deviation = known.std() if len(known) > 10 else _USUAL_DEVIATION
-    is_far = marks["novelty"] > min(rule.threshold, known[-1] + deviation) + _FAR * deviation
-    codes = marks["candidate"]
-    seen = np.maximum(traffic.take(codes, mode="wrap"), 1)  # a mark's class may have gone since
-    examples = np.append(gallery.sizes, 0).take(codes, mode="wrap")
-    surprise = np.bincount(clusters, np.log1p(examples / seen))
-    crowding = np.bincount(clusters, (codes != NONE) / seen)
-    return (
-        (2 * np.bincount(clusters, is_far) > sizes)
-        | (crowding >= _CROWD * _kinds(clusters, codes, sizes))
-        | (surprise >= _SURPRISE)
-    )
+    is_far = novelties > min(rule.threshold, known[-1] + deviation) + _FAR * deviation
+    return 2 * np.bincount(clusters, is_far) > sizes
 
 
-def are_apart(gallery: Gallery, traffic: np.ndarray, points: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """For each cluster, whether more points come to its place than the known classes would send there.
+def explained_shares(
+    gallery: Gallery, traffic: np.ndarray, points: np.ndarray, clusters: np.ndarray
+) -> np.ndarray:
+    """For each cluster, the points that the known classes would send to its place, over those that came.
 
     Each stored point near a member stands for its part of its class's `traffic`.
     """
     sizes = np.bincount(clusters)
     if not len(gallery):
-        return np.ones(len(sizes), bool)
+        return np.zeros(len(sizes))
     slots, distances = gallery.index.nearest_many(points, _NEAR)
     codes = gallery.column("codes")[slots]
     classes = codes.clip(0)  # denials count as the first class, which may have gone, until they are left out
@@ -137,10 +123,4 @@ def are_apart(gallery: Gallery, traffic: np.ndarray, points: np.ndarray, cluster
         index.add_many(points[is_own], np.arange(size))
         radii[is_own] = index.nearest_many(points[is_own], _NEAR + 1)[1][:, -1]
     explained = np.bincount(clusters, sent.sum(axis=1, where=(codes >= 0) & (distances < radii[:, None])))
-    return explained <= (_MOST_EXPLAINED - _DOUBT / np.sqrt(sizes)) * sizes * np.minimum(sizes - 1, _NEAR)
-
-
-def _kinds(clusters: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """How many classes each cluster leans to: one over the sum of their squared shares."""
-    _, pairs, counts = np.unique(clusters << 32 | codes + 1, return_inverse=True, return_counts=True)
-    return sizes**2 / np.maximum(np.bincount(clusters, counts[pairs]), 1)
+    return explained / np.maximum(sizes * np.minimum(sizes - 1, _NEAR), 1)

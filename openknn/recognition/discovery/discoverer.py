@@ -8,19 +8,21 @@ import numpy as np
 from openknn.errors import NotFoundError
 from openknn.labels import Label, as_label
 from openknn.recognition.discovery import appraisal
-from openknn.recognition.discovery.grouping import regroup
+from openknn.recognition.discovery.graph import Scale
+from openknn.recognition.discovery.grouping import regroup, ripe_wholes
 from openknn.recognition.discovery.groups import Group, describe, fresh_marks
 from openknn.recognition.discovery.observations import Observations
-from openknn.recognition.discovery.valleys import wholes
+from openknn.recognition.discovery.scale import link_radius
 from openknn.recognition.events import GroupFound
 from openknn.recognition.model import Model
 from openknn.recognition.points.examples import INFERRED, Examples
-from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, NOVEL, SUMMARY, Verdict, Verdicts
-from openknn.records import Record
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY, Verdict, Verdicts
+from openknn.records import BLANK, NO_SESSION, Record
 from openknn.settings import is_id
 
 _AUTO_BATCH = 512
 _FAR_OFF = 1e3
+_CLEARLY = 0.5  # a class that no person looks at is founded only where it is clearly no fringe
 
 # Held points are clustered again when a quarter of them are new, and sooner for a sudden run of founders:
 # points that are linked to several of the latest, none of which has a group. Each early turn takes more.
@@ -123,13 +125,25 @@ class Discoverer:
             model.records.assign({id: record})
         if model.drifter and (event := model.drifter.observed(status, model.upkeep.found.rates.false_reject)):
             model.post(event, [id])
-        if status != NOVEL:
+        session = (record or BLANK).session_code
+        if session not in (NO_SESSION, counts.session):
+            counts.has_sessions |= counts.session != NO_SESSION
+            counts.session = session
+        if status == KNOWN:
             observations.remember(id, vector, candidate)
             return id, NONE
         held, is_stale = observations.held, model.upkeep.changes != counts.changes_reviewed
         if held.transform is not model.gallery.transform or (is_stale and held.arrivals >= counts.review_due):
             self._review()
-        mark = id, counts.clock, NONE, novelty, appraisal.clearances(model.scorer, evidence), candidate
+        mark = (
+            id,
+            counts.clock,
+            NONE,
+            novelty,
+            appraisal.clearances(model.scorer, evidence),
+            candidate,
+            session,
+        )
         position, n_loose = observations.hold(vector, mark)
         counts.founders += n_loose >= _FOUNDER_LINKS
         if held.arrivals >= counts.regroup_due or counts.founders >= counts.founders_due:
@@ -137,18 +151,19 @@ class Discoverer:
         return id, held.marks[position].item()[3]
 
     def _review(self) -> None:
-        """Judge the held points by the model as it is now, and let go of those that are no longer novel."""
+        """Judge the held points by the model as it is now, and let go of those that are known by now."""
         model, observations = self._model, self._model.observations
         held, counts, positions = observations.held, observations.counts, observations.held.positions()
         held.keep_marks()
         held.marks[positions], status = fresh_marks(model.scorer, held, positions)
-        released = positions[status != NOVEL]
+        released = positions[status == KNOWN]
         for mark, vector in zip(held.marks[released], held.vectors[released], strict=True):
             observations.remember(int(mark["id"]), vector, int(mark["candidate"]), is_traffic=False)
         held.delete(released)
         if held.transform is not model.gallery.transform:
             held.relink(model.gallery.transform)
-        counts.span = appraisal.class_span(model.gallery, model.upkeep.sample)
+        span = appraisal.class_span(model.gallery, model.upkeep.sample)
+        counts.scale = Scale(span, link_radius(held, model.gallery) if span == math.inf else math.inf)
         counts.review_due = held.arrivals + max(len(positions), 16)
         counts.changes_reviewed = model.upkeep.changes
 
@@ -156,7 +171,9 @@ class Discoverer:
         """Cluster the held points, and enrol the ripe groups if that is wanted. Return the newest's group."""
         model, held, counts = self._model, self._model.observations.held, self._model.observations.counts
         held.keep_marks()
-        found, ripe = regroup(held, model.scorer, self._traffic(), counts.span, counts.next_group)
+        if counts.scale.span == math.inf:
+            counts.scale = Scale(radius=link_radius(held, model.gallery))
+        found, ripe = regroup(held, model.scorer, counts)
         counts.next_group += len(found)
         counts.founders_due *= _FOUNDER_GROWTH
         if held.arrivals >= counts.regroup_due:
@@ -172,14 +189,12 @@ class Discoverer:
     def _enroll(self, ripe: list[int]) -> None:
         """Make classes of the groups that are distinct by the model as it is now."""
         model, held = self._model, self._model.observations.held
-        firsts = groups = np.array([each.id for each in self._described(ripe) if each.fringe_of is None])
-        if len(groups) > 1 and model.observations.counts.span == math.inf:
-            # With no scale to go by, one cloud may come in pieces.
-            positions = np.flatnonzero(np.isin(held.marks["group"], groups))
-            pieces = np.searchsorted(groups, held.marks["group"][positions])
-            firsts = groups[wholes(held.points(positions), pieces)]
-            held.marks["group"][positions] = firsts[pieces]
-        for group in np.unique(firsts).tolist():
+        ripe = [
+            each.id for each in self._described(ripe, _CLEARLY) if each.fringe_of is None and not each.ood
+        ]
+        if ripe and model.observations.counts.scale.span == math.inf:
+            ripe = ripe_wholes(held, ripe)
+        for group in ripe:
             if model.has_room_for_a_class:
                 self.name(group, self._unused_label(group))
 
@@ -192,10 +207,16 @@ class Discoverer:
     def _traffic(self) -> np.ndarray:
         return self._model.observations.traffic_by_code(len(self._model.gallery.sizes))
 
-    def _described(self, groups: list[int]) -> list[Group]:
+    def _described(self, groups: list[int], most_explained: float = 1.0) -> list[Group]:
         model, held = self._model, self._model.observations.held
         return describe(
-            groups, held, model.scorer, self._traffic(), model.codebook.labels, model.records.by_id
+            groups,
+            held,
+            model.scorer,
+            self._traffic(),
+            model.codebook.labels,
+            model.records.by_id,
+            most_explained,
         )
 
     def _members(self, group: Any) -> np.ndarray:

@@ -22,16 +22,24 @@ MARK = np.dtype(
         ("novelty", "f8"),
         ("clearance", "f4"),  # the distance to the known classes
         ("candidate", "i4"),
+        ("session", "i8"),  # as in `Record.session_code`
     ]
 )
 LINK = np.dtype([("serial", "i8"), ("distance", "f4")], align=True)
 
 _WELL_CLEAR, _LONGEST = 0.75, 3.0  # a link within this share of its clearance may be this many spans long
-_JUMP, _JUMP_RANK = 1.6, 3  # with no span to go by, links end where they grow by this much at once
+_BORDER = 1.25  # in radii: how far a point's nearest link may reach, which makes it a member but no core
 _STRAY = 1.5  # times a point's longest link; whatever lies farther from it is none of its kind
 _LATELY = 64  # arrivals
 _ONE_WAY = 0.3  # the weight of a link that is not returned
 _CORE_LINKS = 3  # returned links that make a point more than a passer-by
+
+
+class Scale(NamedTuple):
+    """How far apart points of one thing lie. One of the two is finite, or none before there are points."""
+
+    span: float = np.inf  # what two of a user's examples of one class seldom exceed
+    radius: float = np.inf  # without such examples: see `scale.link_radius`
 
 
 class Edges(NamedTuple):
@@ -49,11 +57,12 @@ def _position(marks: np.ndarray, serial: int) -> int:
 
 
 @helper(inline=True)
-def _weight(marks: np.ndarray, links: np.ndarray, own: int, rank: int, span: float) -> float:
-    """A link counts if it is shorter than the way to the known classes, and than a class's `span`."""
+def _weight(marks: np.ndarray, links: np.ndarray, own: int, rank: int, scale: Scale) -> float:
+    """A link counts if it is shorter than the way to the known classes, and fits the `scale`."""
     link, clearance = links[own, rank], marks[own].clearance
     other = _position(marks, link.serial)
-    longest = min(clearance, max(span, min(_WELL_CLEAR * clearance, _LONGEST * span)))
+    radius = scale.radius * (1 if rank else _BORDER)
+    longest = min(clearance, radius, max(scale.span, min(_WELL_CLEAR * clearance, _LONGEST * scale.span)))
     if other == NONE or link.distance > longest:
         return 0.0
     return 0.0 if link.distance > _STRAY * links[other, N_LINKS - 1].distance else 1 / (1 + rank / 4)
@@ -61,7 +70,7 @@ def _weight(marks: np.ndarray, links: np.ndarray, own: int, rank: int, span: flo
 
 @kernel(allocates=False)
 def attach(
-    marks: np.ndarray, links: np.ndarray, own: int, found: np.ndarray, distances: np.ndarray, span: float
+    marks: np.ndarray, links: np.ndarray, own: int, found: np.ndarray, distances: np.ndarray, scale: Scale
 ) -> int:
     """Link a new point with those that the index `found`, and put it into the group that most of them are in.
 
@@ -77,12 +86,12 @@ def attach(
         is_returned = _offer(marks, links[other], marks[own].serial, distances[rank])
         group = marks[other].group
         if is_returned and group == NONE and marks[own].serial - marks[other].serial <= _LATELY:
-            n_loose += _weight(marks, links, own, rank, span) > 0
+            n_loose += _weight(marks, links, own, rank, scale) > 0
         if rank == 0 or group != marks[own].group:
             votes = 0.0
             for voter in range(rank, len(found)):
                 if marks[_position(marks, links[own, voter].serial)].group == group:
-                    votes += _weight(marks, links, own, voter, span)
+                    votes += _weight(marks, links, own, voter, scale)
             if votes > most:
                 marks[own].group, most = group, votes
     return n_loose
@@ -107,7 +116,7 @@ def _offer(marks: np.ndarray, links: np.ndarray, serial: int, distance: float) -
 
 
 def edges(
-    marks: np.ndarray, links: np.ndarray, positions: np.ndarray, span: float
+    marks: np.ndarray, links: np.ndarray, positions: np.ndarray, scale: Scale
 ) -> tuple[Edges, np.ndarray]:
     """The graph over the held points, which are at these positions, and which of them are cores."""
     count, rows = len(positions), np.empty(len(marks), np.int32)
@@ -115,7 +124,7 @@ def edges(
     room = 2 * count * N_LINKS
     graph = Edges(np.zeros(count + 2, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
     n_returned, own = np.zeros(count, np.int64), np.empty((2, count, N_LINKS), np.float32)
-    _fill_edges(marks, links, positions, rows, span, own[0], own[1], graph, n_returned)
+    _fill_edges(marks, links, positions, rows, scale, own[0], own[1], graph, n_returned)
     return graph._replace(starts=graph.starts[:-1]), n_returned >= _CORE_LINKS
 
 
@@ -125,7 +134,7 @@ def _fill_edges(
     links: np.ndarray,
     positions: np.ndarray,
     rows: np.ndarray,
-    span: float,
+    scale: Scale,
     targets: np.ndarray,
     weights: np.ndarray,
     graph: Edges,
@@ -134,12 +143,9 @@ def _fill_edges(
     """`targets` and `weights` are room for each point's own links; as floats, they compare in one step."""
     starts = graph.starts
     for i in range(len(positions)):
-        own, has_jumped = links[positions[i]], False
+        own = links[positions[i]]
         for rank in range(N_LINKS):
-            if span == np.inf and rank >= _JUMP_RANK:
-                has_jumped |= own[rank].distance > _JUMP * own[rank - 1].distance
-            weight = 0.0 if has_jumped else _weight(marks, links, positions[i], rank, span)
-            weights[i, rank], targets[i, rank] = weight, NONE
+            weights[i, rank], targets[i, rank] = _weight(marks, links, positions[i], rank, scale), NONE
             if weights[i, rank]:
                 j = rows[_position(marks, own[rank].serial)]
                 targets[i, rank] = j

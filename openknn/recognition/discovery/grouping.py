@@ -7,18 +7,25 @@ import numpy as np
 from openknn.recognition.discovery import appraisal, graph
 from openknn.recognition.discovery.clustering import cluster
 from openknn.recognition.discovery.held import Held
+from openknn.recognition.discovery.joining import joined
+from openknn.recognition.discovery.observations import Counts
+from openknn.recognition.discovery.valleys import wholes
 from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import NONE
+from openknn.records import NO_SESSION
 
 # With no class to go by, only the graph keeps two kinds apart, so it takes more to join clusters.
 _BOND, _BLIND_BOND = 0.06, 0.25
 _BOND_SLOPE = 0.003  # times the cube of the dimension, where that is less
+_GAP_IN_RADII, _GAP_IN_LINKS = 1.25, 2.0  # the widest gap between two parts of one thing
 _RECENT = 256
 _FEWEST_CORES, _FEWEST_FRINGE_CORES = 5, 12
+_CORE_SHARE = 0.5
 _FEWEST_TO_LAST = 3
 
-_RIPE_CORES = 15
-_BLIND_RIPE_CORES, _BLIND_START, _BLIND_WAIT = 30, 200, 1_024
+_RIPE_CORES, _TELLING = 15, 4
+_BLIND_START, _BLIND_WAIT = 200, 1_024
+_MOST_OF_ALL = 2 / 3
 _ISOLATED = 0.01  # of a cluster's edges leave it
 
 
@@ -29,30 +36,59 @@ class Grouping(NamedTuple):
     ripe: list[int]
 
 
-def regroup(held: Held, scorer: Scorer, traffic: np.ndarray, span: float, next_group: int) -> Grouping:
+def regroup(held: Held, scorer: Scorer, counts: Counts) -> Grouping:
     """Cluster the held points afresh, and write their groups into their marks.
 
     A cluster takes over the id of the group that it has most of. Others that qualify get new ids.
     """
-    positions = held.positions()
-    edges, is_core = graph.edges(held.marks, held.links, positions, span)
+    positions, (span, radius) = held.positions(), counts.scale
+    edges, is_core = graph.edges(held.marks, held.links, positions, counts.scale)
     clusters, leaks = cluster(edges, _bond(held.links["distance"][positions[-_RECENT:]], span))
+    if radius < np.inf:
+        usual_link = float(np.median(held.links["distance"][positions, 0]))
+        clusters = joined(
+            held.points(positions), clusters, min(_GAP_IN_RADII * radius, _GAP_IN_LINKS * usual_link)
+        )
     marks, sizes, cores = held.marks[positions], np.bincount(clusters), np.bincount(clusters, is_core)
     groups = _inherited(clusters, marks["group"], sizes)
-    stands_out = appraisal.stand_out(scorer, traffic, marks, clusters)
-    qualifies = (groups == NONE) & (cores >= np.where(stands_out, _FEWEST_CORES, _FEWEST_FRINGE_CORES))
+    is_far = appraisal.are_far(scorer.rule, marks["novelty"], clusters)
+    qualifies = (groups == NONE) & (cores >= np.where(is_far, _FEWEST_CORES, _FEWEST_FRINGE_CORES))
+    if radius < np.inf:  # by chance alone, many strays gather round the few that lie near the middle
+        qualifies &= cores >= _CORE_SHARE * sizes
+    if counts.has_sessions:  # a stream with only one says nothing by it
+        qualifies &= _recur(clusters, marks["session"])
     is_compact = appraisal.are_compact(held, positions, clusters, qualifies | (groups != NONE), span)
     groups[~is_compact] = NONE
     founders = np.flatnonzero(qualifies & is_compact)
-    groups[founders] = next_group + np.arange(len(founders))
+    groups[founders] = counts.next_group + np.arange(len(founders))
     found = list(zip(groups[founders].tolist(), sizes[founders].tolist(), strict=True))
     held.marks["group"][positions] = groups[clusters]
 
-    is_ripe = (groups != NONE) & stands_out & (cores >= _RIPE_CORES)
+    # Were a cluster a rare part of the known classes, about this many of their examples would lie in it.
+    missing = sizes * scorer.gallery.n_examples / (counts.clock + 1 - marks["clock"][0])
+    is_ripe = (groups != NONE) & (cores >= _RIPE_CORES) & (is_far | (missing >= _TELLING) | (span == np.inf))
     if span == np.inf and held.arrivals < _BLIND_WAIT:  # so few points of many kinds look like one cloud
-        is_ripe &= (leaks[: len(sizes)] <= _ISOLATED) & (cores >= _BLIND_RIPE_CORES)
+        is_ripe &= leaks[: len(sizes)] <= _ISOLATED
         is_ripe &= held.arrivals >= _BLIND_START
     return Grouping(found, sorted(groups[is_ripe].tolist()))
+
+
+def ripe_wholes(held: Held, ripe: list[int]) -> list[int]:
+    """Without examples, one cloud may come in pieces. Join those, and return the ones with a ripe piece."""
+    positions = np.flatnonzero(held.marks["group"] != NONE)
+    groups, pieces = np.unique(held.marks["group"][positions], return_inverse=True)
+    firsts = wholes(held.points(positions), pieces)
+    held.marks["group"][positions] = groups[firsts[pieces]]
+    is_everything = np.bincount(firsts[pieces], minlength=len(groups)) >= _MOST_OF_ALL * len(held)
+    is_ripe = np.isin(groups, ripe) & ~(is_everything[firsts] & (held.arrivals < _BLIND_WAIT))
+    return np.unique(groups[firsts[is_ripe]]).tolist()
+
+
+def _recur(clusters: np.ndarray, sessions: np.ndarray) -> np.ndarray:
+    """For each cluster, whether it is more than one session. A point without a session is one of its own."""
+    some = np.zeros(clusters.max() + 1, sessions.dtype)
+    some[clusters] = sessions
+    return np.bincount(clusters, (sessions != some[clusters]) | (sessions == NO_SESSION)) > 0
 
 
 def _bond(distances: np.ndarray, span: float) -> float:

@@ -10,7 +10,7 @@ from openknn.labels import Label
 from openknn.recognition.discovery import appraisal
 from openknn.recognition.discovery.held import Held
 from openknn.recognition.scoring.scorer import Scorer
-from openknn.recognition.verdict import KNOWN, NONE
+from openknn.recognition.verdict import KNOWN, NONE, OOD
 from openknn.records import Record, Session, columns_of
 
 _EXEMPLARS = 5
@@ -35,6 +35,8 @@ class Group(msgspec.Struct, frozen=True):
     refs, metas, sessions : list
         Those of each member, or None.
     exemplar_refs : list of str or None
+    ood : bool
+        Whether most members are out of distribution: something that recurs, but not of the classes' kind.
     """
 
     id: int
@@ -47,10 +49,13 @@ class Group(msgspec.Struct, frozen=True):
     metas: list[Any]
     sessions: list[Session | None]
     exemplar_refs: list[str | None]
+    ood: bool = False
 
     def __repr__(self) -> str:
         fringe = "" if self.fringe_of is None else f", fringe_of={self.fringe_of!r}"
-        return f"Group(id={self.id}, size={self.size}, exemplars={self.exemplars}{fringe})"
+        return (
+            f"Group(id={self.id}, size={self.size}, exemplars={self.exemplars}{fringe}{', ood' * self.ood})"
+        )
 
 
 def describe(
@@ -60,8 +65,12 @@ def describe(
     traffic: np.ndarray,
     labels: Sequence[Any],
     records: Mapping[int, Record],
+    most_explained: float,
 ) -> list[Group]:
-    """Describe some groups, whose ids are in ascending order, by the model as it is now."""
+    """Describe some groups, whose ids are in ascending order, by the model as it is now.
+
+    One is a fringe if the known classes would send the share `most_explained` of its points there.
+    """
     positions = held.positions()
     positions = positions[np.isin(held.marks["group"][positions], groups)]
     if not len(positions):
@@ -69,20 +78,30 @@ def describe(
     marks, status = fresh_marks(scorer, held, positions)
     clusters = np.searchsorted(groups, marks["group"])
     points = scorer.gallery.transform.project(held.vectors[positions])
-    is_distinct = appraisal.stand_out(scorer, traffic, marks, clusters)
-    is_distinct &= appraisal.are_apart(scorer.gallery, traffic, points, clusters)
+    explained = appraisal.explained_shares(scorer.gallery, traffic, points, clusters)
+    is_distinct = explained < most_explained
     is_distinct &= 2 * np.bincount(clusters, status == KNOWN) < np.bincount(clusters)
+    is_ood = 2 * np.bincount(clusters, status == OOD) > np.bincount(clusters)
     described = []
     for each, group in enumerate(groups):
         own, vectors = marks[clusters == each], held.vectors[positions[clusters == each]]
         rows = _exemplars(points[clusters == each])
         nearest = int(np.bincount(own["candidate"] + 1).argmax()) - 1
-        fringe_of = None if is_distinct[each] or nearest == NONE else labels[nearest]
+        fringe_of = None if is_distinct[each] or is_ood[each] or nearest == NONE else labels[nearest]
         ids, exemplars = own["id"].tolist(), own["id"][rows].tolist()
         attached = columns_of(records, ids)
         attached["exemplar_refs"] = [attached["refs"][row] for row in rows]
         described.append(
-            Group(group, len(ids), ids, exemplars, vectors[rows].tolist(), fringe_of, **attached)
+            Group(
+                group,
+                len(ids),
+                ids,
+                exemplars,
+                vectors[rows].tolist(),
+                fringe_of,
+                ood=bool(is_ood[each]),
+                **attached,
+            )
         )
     return described
 

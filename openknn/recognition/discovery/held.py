@@ -9,7 +9,7 @@ import numpy as np
 from openknn import archive
 from openknn.checks import as_matrix
 from openknn.jit import direct
-from openknn.recognition.discovery.graph import LAST_SERIAL, LINK, MARK, N_LINKS, attach
+from openknn.recognition.discovery.graph import LAST_SERIAL, LINK, MARK, N_LINKS, Scale, attach
 from openknn.recognition.scoring.transform import Transform
 from openknn.recognition.verdict import NONE
 from openknn.search.index import Index
@@ -18,7 +18,7 @@ from openknn.transactions import NO_UNDO, UndoLog
 
 CAPACITY = 4_096  # a power of two
 
-_FREE = NONE, NONE, 0, NONE, 0, 0, NONE
+_FREE = NONE, NONE, 0, NONE, 0, 0, NONE, 0
 
 
 class Held:
@@ -55,6 +55,9 @@ class Held:
     def points(self, positions: np.ndarray) -> np.ndarray:
         return self._index.points[self._index.slots_of(LAST_SERIAL - self._serials[positions])]
 
+    def distances_to_nearest(self, points: np.ndarray) -> np.ndarray:
+        return self._index.nearest_many(points, 1)[1][:, 0]
+
     def nearest_group(self, points: np.ndarray) -> tuple[int, float]:
         """For one point in a row, the nearest group among its links, and how far it is."""
         found, distances = self._index.nearest_many(points, N_LINKS, as_ids=True)
@@ -62,7 +65,7 @@ class Held:
         grouped = np.flatnonzero((groups != NONE) & (found[0] >= 0))
         return (int(groups[grouped[0]]), distances[0, grouped[0]]) if len(grouped) else (NONE, np.inf)
 
-    def add(self, vector: np.ndarray, mark: tuple, span: float) -> tuple[int, int]:
+    def add(self, vector: np.ndarray, mark: tuple, scale: Scale) -> tuple[int, int]:
         """Hold a vector, whose `mark` lacks the serial. Return its position, and `attach`'s count."""
         serial, position, index = self.arrivals, self.arrivals % CAPACITY, self._index
         point = self.transform.project_one(vector)  # type: ignore[union-attr]
@@ -75,7 +78,7 @@ class Held:
         index.add(point, LAST_SERIAL - serial)
         self.marks[position], self.vectors[position], self.arrivals = (serial, *mark), vector, serial + 1
         found = self._found if count == N_LINKS else self._found[:count]
-        return position, _attach_directly()(self.marks, self.links, position, found, self._distances, span)
+        return position, _attach_directly()(self.marks, self.links, position, found, self._distances, scale)
 
     def delete(self, positions: np.ndarray) -> None:
         if len(positions):
@@ -161,4 +164,4 @@ class Held:
 @functools.cache
 def _attach_directly() -> Callable:
     arrays = np.empty(0, MARK), np.empty((0, 0), LINK)
-    return direct(attach, *arrays, 0, np.empty(0, np.int64), np.empty(0, np.float32), 0.0)
+    return direct(attach, *arrays, 0, np.empty(0, np.int64), np.empty(0, np.float32), Scale())

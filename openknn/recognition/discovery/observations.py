@@ -1,6 +1,5 @@
-"""The unlabelled points that a model keeps: novel ones to group, and the latest others for late labels."""
+"""The unlabelled points that a model keeps: rejected ones to group, and the latest others for late labels."""
 
-import math
 from collections import OrderedDict
 from typing import Annotated
 
@@ -10,11 +9,13 @@ import numpy as np
 from openknn import archive
 from openknn.checks import as_matrix
 from openknn.recognition.calibration.prequential import Tally
+from openknn.recognition.discovery.graph import Scale
 from openknn.recognition.discovery.held import CAPACITY, Held
 from openknn.recognition.points import changes
 from openknn.recognition.points.records import Records
 from openknn.recognition.scoring.transform import Transform
 from openknn.recognition.verdict import NONE
+from openknn.records import NO_SESSION
 from openknn.transactions import UndoLog
 
 LIFETIME = 100_000  # observations for which a novel point is held
@@ -31,7 +32,9 @@ class Counts(msgspec.Struct):
     founders_due: int = 1
     review_due: int = 0  # the number of arrivals from which held points may be judged again
     changes_reviewed: int = 0
-    span: float = math.inf
+    scale: Scale = Scale()
+    session: int = NO_SESSION  # the latest that was given, as a code
+    has_sessions: bool = False  # whether there have been several
     rejected: Tally = Tally()
 
 
@@ -75,17 +78,17 @@ class Observations:
         return counts
 
     def hold(self, vector: np.ndarray, mark: tuple) -> tuple[int, int]:
-        """Keep a novel point. Return what `Held.add` does."""
+        """Keep a rejected point. Return what `Held.add` does."""
         held = self.held
         if self._records.by_id:
             self._records.drop([int(held.marks["id"][held.arrivals % CAPACITY])])
-        placed = held.add(vector, mark, self.counts.span)
+        placed = held.add(vector, mark, self.counts.scale)
         if not held.arrivals % (CAPACITY // 2):
             self._halve_traffic()
         return placed
 
     def remember(self, id: int, vector: np.ndarray, candidate: int, *, is_traffic: bool = True) -> None:
-        """Keep a point that is not novel."""
+        """Keep a point that is known."""
         recent, traffic = self._recent, self._traffic
         oldest = next(iter(recent.items())) if len(recent) >= CAPACITY else None
         count = traffic.get(candidate, 0)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from openknn.recognition.discovery.scale import is_clumped
+
 _ONE_CLOUD = 1.0  # the level below which neither a normal nor a flat cloud sags
 _TOUCHING, _CRUMBS = 0.1, 0.1  # a level, and the most that may touch a whole, as a share of its points
 
@@ -9,17 +11,19 @@ _TOUCHING, _CRUMBS = 0.1, 0.1  # a level, and the most that may touch a whole, a
 def wholes(points: np.ndarray, pieces: np.ndarray) -> np.ndarray:
     """For each piece, the first piece of the cloud that it is part of. Pieces are numbered from 0.
 
-    Many classes that touch can also pass for one cloud, but they leave others on its edge. Such a cloud
-    stays in pieces.
+    Many classes that touch can also pass for one cloud, but they leave others on its edge, or are
+    clumped within it. Such a cloud stays in pieces.
     """
     own = np.arange(pieces.max() + 1)
-    firsts, points = own.copy(), points - points.mean(axis=0, dtype=float)
+    firsts, offsets = own.copy(), points - points.mean(axis=0, dtype=float)
     while True:
         names, clouds, sizes = np.unique(firsts[pieces], return_inverse=True, return_counts=True)
-        levels = _levels(points, clouds) * (names[:, None] != names)
+        levels = _levels(offsets, clouds) * (names[:, None] != names)
         if levels.max() < _ONE_CLOUD:
             is_alone = (levels > _TOUCHING) @ sizes <= _CRUMBS * sizes
-            return np.where(np.isin(firsts, names[is_alone]), firsts, own)
+            joined = np.intersect1d(names[is_alone], firsts[firsts != own])
+            whole = [name for name in joined if not is_clumped(points[firsts[pieces] == name])]
+            return np.where(np.isin(firsts, whole), firsts, own)
         kept, absorbed = names[sorted(divmod(levels.argmax(), len(names)))]
         firsts[firsts == absorbed] = kept
 
