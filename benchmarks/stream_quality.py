@@ -121,18 +121,19 @@ def prune(sets):
 
 
 def plain(sets):
-    """How many points go, and how many verdicts on fresh rows change."""
+    """How many points `prune()` keeps, and the errors before and after, over three splits."""
+
+    def once(name, seed):
+        s = split(name, seed)
+        model = trained(s.X, s.y)
+        yield 100, *scored(model, s)
+        model.prune()
+        yield 100 * len(model) / len(s.X), *scored(model, s)
 
     def measure(name):
-        X, y, T, _ = read(name)
-        whole = trained(X[:16_000], y[:16_000])
-        before = whole.recognize_many(T[:4_000]).label
-        for keep in None, 0.5:
-            model = copy.deepcopy(whole)
-            share = len(model.prune(keep).removed) / len(whole)
-            yield 100 * share, 100 * np.mean(model.recognize_many(T[:4_000]).label != before)
+        return np.mean([list(once(name, seed)) for seed in range(3)], axis=0)
 
-    table("points removed, verdicts changed", ["prune()", "prune(0.5)"], sets, measure)
+    table("points kept, accuracy, open-set error", ["unpruned", "prune()"], sets, measure)
 
 
 def rate(sets):

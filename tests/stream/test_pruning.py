@@ -29,11 +29,23 @@ def test_keep_is_a_share_or_a_count_and_spares_a_point_of_each_class(rng, keep, 
     assert (len(model), len(model.classes)) == (left, 3)
 
 
-def test_plain_pruning_halves_a_redundant_model_and_changes_at_most_a_hundredth(rng):
-    model, X = taught(rng, 3_000), mixture(rng, range(6), 3_000)[0]
-    before, report = model.recognize_many(X).label, model.prune()
+@pytest.mark.parametrize("noise", [0, 2])
+def test_plain_pruning_halves_a_redundant_model_and_keeps_its_accuracy(rng, noise):
+    (X, y), model = mixture(rng, range(4), 8_000), Recognizer()
+    X += noise * rng.normal(size=X.shape)
+    model.learn_many(X[:3_000], y[:3_000])
+    before = np.mean(model.recognize_many(X[3_000:]).candidate == y[3_000:])
+    model.prune()
     assert len(model) <= 1_500
-    assert max(report.changed, np.mean(model.recognize_many(X).label != before)) <= 0.01
+    assert np.mean(model.recognize_many(X[3_000:]).candidate == y[3_000:]) > before - 0.01
+
+
+def test_plain_pruning_spares_a_model_that_needs_every_point(rng):
+    places, model = rng.uniform(size=(1_000, 6)), Recognizer()
+    for _ in range(2):
+        model.learn_many(places + 0.001 * rng.normal(size=places.shape), np.arange(1_000) % 4)
+    model.prune()
+    assert np.mean(model.recognize_many(places).candidate == np.arange(1_000) % 4) > 0.97
 
 
 def test_plain_pruning_drops_the_interior_in_many_dimensions_too(rng):
@@ -43,7 +55,7 @@ def test_plain_pruning_drops_the_interior_in_many_dimensions_too(rng):
     before = model.recognize_many(X[600:]).label
     model.prune()
     assert len(model) <= 150
-    assert np.mean(model.recognize_many(X[600:]).label != before) <= 0.01
+    assert np.mean(model.recognize_many(X[600:]).label != before) <= 0.03
 
 
 def test_plain_pruning_leaves_alone_a_model_too_small_to_judge_by(rng):

@@ -69,7 +69,7 @@ def score_sample(scorer: Scorer, sample: Probes, part: slice, n_hidden: int, cam
     first = slice(max(n_hidden - part.start, 0))
     near = holdout.without_fold(gallery, points, voting.depth)
     others = without_class(gallery, points[first], codes[first], voting.depth, oddness)
-    shams = gallery.transform.project(_scrambled(sample.examples.vectors, 0 if part.start else _SCRAMBLED))
+    shams = gallery.transform.project(scrambled(sample.examples.vectors, 0 if part.start else _SCRAMBLED))
     sham_neighbours = Neighbourhood(shams, *neighbours(gallery, shams, voting.depth, exact=True))
 
     records = np.zeros(len(codes), PROBE)
@@ -123,7 +123,7 @@ def fit_rule(held_out: HeldOut, scorer: Scorer, options: Options) -> tuple[Rule,
     return rule, _unflattered(measured, options.metric if options.threshold is None else None)
 
 
-def _scrambled(vectors: np.ndarray, count: int) -> np.ndarray:
+def scrambled(vectors: np.ndarray, count: int) -> np.ndarray:
     """Examples with their values shuffled. They are the only hint of strangers that a lone class gives."""
     rows = np.argsort(fingerprints(vectors[:256]))[np.arange(count) % min(len(vectors), 256)]
     return np.random.default_rng(0).permuted(vectors[rows], axis=1)

@@ -15,7 +15,8 @@ from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.recognition.model import Model
 from openknn.recognition.points.changes import Merged
 from openknn.recognition.pruning import classic
-from openknn.recognition.pruning.merging import Cut, cuts_down_to, merging, plan
+from openknn.recognition.pruning.merging import Cut, cuts_down_to
+from openknn.recognition.pruning.rehearsal import BLOCK, harmless_share
 from openknn.recognition.scoring.scorer import Scorer, decide
 from openknn.recognition.verdict import KNOWN, NONE
 from openknn.settings import as_choice, as_number
@@ -23,10 +24,7 @@ from openknn.settings import as_choice, as_number
 _DROPPING_RULES = {"hart": classic.condense, "wilson": classic.edit}
 RULES = ("merge", *_DROPPING_RULES)
 
-_BLOCK = 512
 _PROBES = 3_000
-_TOLERANCE = 0.009  # of held-out verdicts may change, which leaves room for chance under 1%
-_BISECTIONS = 6
 
 
 class Scores(msgspec.Struct, frozen=True):
@@ -103,12 +101,6 @@ class _Outcome(NamedTuple):
         )
         return cls(scorer, upkeep, answers, scores)
 
-    def is_like(self, other: "_Outcome") -> bool:
-        """Whether their verdicts agree, both on known points and on an even mix with strangers."""
-        as_known, as_strangers = np.count_nonzero(self.answers != other.answers, axis=1)
-        n_changed = max(as_known, (as_known + as_strangers) / 2)
-        return n_changed + 1 <= _TOLERANCE * self.answers.shape[1]  # so a few probes are never proof enough
-
 
 class _Draft:
     """A copy of a model that is being cut, with the probes that will judge it."""
@@ -122,9 +114,8 @@ class _Draft:
         self.model.cut(cut)
         return self
 
-    def finished(self, recalibrated: bool = True) -> _Outcome:
-        if recalibrated:
-            self.model.refit(Upkeep.calibrate)
+    def finished(self) -> _Outcome:
+        self.model.refit(Upkeep.calibrate)
         return _Outcome.measured(self.model.scorer, self.model.upkeep, self._probes)
 
 
@@ -133,43 +124,22 @@ def prune(model: Model, keep: Any, rule: Any) -> Pruning:
     if not model.size:
         return Pruning(rule, Scores(0), Scores(0), 0.0, 0, [], [])
     gallery = model.gallery
+    if keep is None and rule not in _DROPPING_RULES:
+        budget = int(harmless_share(model) * model.size)
     probes = model.upkeep.sample.draw(gallery, _PROBES)
     after = before = _Outcome.measured(model.scorer, model.upkeep, probes)
     if rule in _DROPPING_RULES:
         cut = Cut.dropping(gallery, _DROPPING_RULES[rule](gallery))
         after = _Draft(model, probes, model.size).cut(cut).finished()
-    elif keep is None:
-        after = _smallest_alike(model, probes, before)
     elif budget < model.size:
         draft = _Draft(model, probes, budget)
-        for cut in cuts_down_to(draft.model.gallery, draft.model.upkeep.sample.ids, budget, _BLOCK):
+        for cut in cuts_down_to(draft.model.gallery, draft.model.upkeep.sample.ids, budget, BLOCK):
             draft.cut(cut)
         after = draft.finished()
     model.adopt(after.scorer)
     model.assign(upkeep=after.upkeep)
     model.tidy_records()
     return _report(rule, before, after, model.codebook.labels)
-
-
-def _smallest_alike(model: Model, probes: Probes, original: _Outcome) -> _Outcome:
-    """Merge as far as the verdicts stay the same.
-
-    The old rule is tried first, since measuring it again moves the threshold by chance alone. But in many
-    dimensions merging shifts every novelty by more than their spread, and the threshold has to follow.
-    """
-    merges = plan(model.gallery, model.gallery.column("weights"), model.size // 10, _BLOCK)
-    best, safe, unsafe = original, 0, len(merges) + 1
-    for _ in range(_BISECTIONS):
-        if (count := (safe + unsafe) // 2) == safe:
-            break
-        draft = _Draft(model, probes, model.size).cut(
-            merging(model.gallery, merges[:count], probes.hosts[:0])
-        )
-        if outcome := next(filter(original.is_like, map(draft.finished, (False, True))), None):
-            best, safe = outcome, count
-        else:
-            unsafe = count
-    return best
 
 
 def _report(rule: str, before: _Outcome, after: _Outcome, labels: Sequence[Any]) -> Pruning:
