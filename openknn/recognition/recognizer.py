@@ -17,6 +17,7 @@ from openknn.recognition.calibration.review import Enrolment, Suspect
 from openknn.recognition.calibration.thresholds import Rates
 from openknn.recognition.calibration.tuning import Tuning
 from openknn.recognition.calibration.upkeep import Upkeep
+from openknn.recognition.claims import Claim
 from openknn.recognition.discovery.discoverer import Discoverer
 from openknn.recognition.discovery.groups import Group
 from openknn.recognition.discovery.selection import worth_labelling
@@ -24,6 +25,7 @@ from openknn.recognition.events import Event
 from openknn.recognition.model import Model
 from openknn.recognition.options import Options, as_store
 from openknn.recognition.points.weights import as_weight, as_weights
+from openknn.recognition.pooling import pooled
 from openknn.recognition.pruning.pruner import Pruning, prune
 from openknn.recognition.results import REEMBEDDED, Example, Forgotten, new_inputs
 from openknn.recognition.sync import Synced
@@ -202,15 +204,23 @@ class Recognizer(Transactional):
     # Asking
 
     @reading
-    def recognize(self, x: Any) -> Verdict:
-        """The verdict on one point. Changes nothing."""
+    def recognize(self, x: Any, among: Any = None) -> Verdict:
+        """The verdict on one point. Changes nothing.
+
+        With a label or a list of them in `among`, the point is known only as one of those. One that is more
+        like another class is not known at all.
+        """
         model = self._model
         vector = model.admit(x)
-        return model.verdict(*(model.scorer or model.scorer_for(vector[None])).one(vector))
+        scorer = model.scorer or model.scorer_for(vector[None])
+        if among is None:
+            return model.verdict(*scorer.one(vector))
+        claim = Claim(model, among, scorer)
+        return model.verdict(*claim.restricted(vector[None], *claim.scorer.one(vector)))
 
     @reading
-    def recognize_many(self, X: Any, distinct: bool = False) -> Verdicts:
-        """The verdict on each row, computed on all cores.
+    def recognize_many(self, X: Any, distinct: bool = False, among: Any = None) -> Verdicts:
+        """The verdict on each row, computed on all cores. `among` is as for `recognize`.
 
         With `distinct`, the rows are different individuals, such as the faces in one photo. Each class
         then goes to the row that fits it best, and the others are judged without it.
@@ -218,7 +228,17 @@ class Recognizer(Transactional):
         model = self._model
         if not len(vectors := model.admit_many(X)):
             return _no_verdicts()
-        return model.verdicts(*model.scorer_for(vectors).many(vectors, bool(distinct)))
+        claim = Claim(model, among, model.scorer_for(vectors))
+        return model.verdicts(*claim.restricted(vectors, *claim.scorer.many(vectors, bool(distinct))))
+
+    @reading
+    def recognize_as_one(self, X: Any, among: Any = None) -> Verdict:
+        """One verdict for several looks at one individual. A stray row is left out, and copies count once."""
+        model = self._model
+        if not len(vectors := model.admit_many(X)):
+            raise InputError("got no rows to recognise as one; give at least one")
+        claim = Claim(model, among, model.scorer_for(vectors))
+        return model.verdict(*claim.restricted(*pooled(claim.scorer, vectors)))
 
     @reading
     def examples(
@@ -424,7 +444,7 @@ class Recognizer(Transactional):
         ----------
         keep : float or int, optional
             The share of the points to keep or, above 1, their number. Each class keeps one at least.
-            Without it, pruning stops before 1% of the verdicts change.
+            Without it, pruning stops before the errors on withheld examples grow.
         rule : {"merge", "hart", "wilson"}
             Merge near points of a class into weighted prototypes, which cannot be taken apart again. Or
             drop points by Hart's condensing, or by Wilson's editing.

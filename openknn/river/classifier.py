@@ -10,6 +10,8 @@ from openknn.labels import Codebook, Label, as_label, as_labels
 from openknn.recognition.points.weights import as_weight, as_weights
 from openknn.recognition.scoring.probabilities import probability_table
 from openknn.river.adapter import Adapter
+from openknn.river.budget import LabelBudget
+from openknn.settings import as_number
 
 
 class OpenSetClassifier(Adapter, base.Classifier):
@@ -47,6 +49,7 @@ class OpenSetClassifier(Adapter, base.Classifier):
         super().__init__(seed, options, **({} if is_set else {"false_reject": 0.05}))
         self.abstain, self.unknown_label = abstain, unknown_label
         self._seen: set[Label] = set()
+        self._budget = LabelBudget()
 
     @property
     def _multiclass(self) -> bool:
@@ -69,6 +72,17 @@ class OpenSetClassifier(Adapter, base.Classifier):
         chances = dict.fromkeys(verdict.labels, 0.0) | verdict.probabilities
         chances.pop(None, None)
         return chances
+
+    def wants_label(self, x: dict, budget: float = 0.05) -> bool:
+        """Whether this row is worth a label, where at most the share `budget` of all rows can get one.
+
+        Ask once for each row of the stream, and pass the labels that you get to `learn_one`.
+        """
+        budget = as_number(
+            budget, "budget", lambda share: 0 < share <= 1, "a share of the rows, such as 0.05"
+        )
+        verdict = self.recognize_one(x)
+        return self._budget.spends_on(1 - verdict.probability * verdict.p_value**0.5, budget)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         labels = as_labels([_whole(label) for label in (y.to_list() if hasattr(y, "to_list") else y)], len(X))

@@ -40,7 +40,7 @@ class Turn:
     def run(self) -> None:
         """Give each call its reply, and put the writes on disk."""
         has_written = False
-        for (operation, detail), alike in groupby(self.calls, _likeness):
+        for (operation, detail, _), alike in groupby(self.calls, _likeness):
             run = list(alike)
             has_written |= operation.writes
             if not (operation.batch and len(run) > 1 and self._answer_together(run, detail)):
@@ -122,6 +122,7 @@ class Turn:
         return operation.result.pack(result)
 
 
-def _likeness(call: Call) -> tuple[Operation, Detail]:
-    request = call.request
-    return request.operation, request.detail or ("brief" if call.route is None else "full")
+def _likeness(call: Call) -> tuple[Operation, Detail, str | None]:
+    request, among = call.request, getattr(call.request, "among", None)
+    claim = None if among is None else repr(among)  # as text, since True == 1
+    return request.operation, request.detail or ("brief" if call.route is None else "full"), claim

@@ -180,6 +180,8 @@ class Operation:
             if name in self.parameters
         }
         given = {name: column for name, column in columns.items() if column.count(None) < len(column)}
+        if "among" in self.parameters:  # the same in all requests that are joined
+            given["among"] = requests[0].among
         return {"X": vectors.stack([request.x for request in requests]), **given}
 
     def unpack(self, result: Any) -> Any:
@@ -192,8 +194,11 @@ _ATTACHED = {"ref": REF, "meta": META, "session": SESSION}
 _ATTACHED_BY_ROW = {"refs": REFS, "metas": METAS, "sessions": SESSIONS}
 
 METHODS = [
-    Operation("recognize", READ, VERDICT, "", "recognize_many", x=VECTOR),
-    Operation("recognize_many", READ, VERDICTS, X=MATRIX, distinct=FLAG.optional),
+    Operation("recognize", READ, VERDICT, "", "recognize_many", x=VECTOR, among=LABEL_OR_LABELS.optional),
+    Operation(
+        "recognize_many", READ, VERDICTS, X=MATRIX, distinct=FLAG.optional, among=LABEL_OR_LABELS.optional
+    ),
+    Operation("recognize_as_one", READ, VERDICT, X=MATRIX, among=LABEL_OR_LABELS.optional),
     Operation("observe", WRITE, VERDICT, "", "observe_many", x=VECTOR, **_ATTACHED),
     Operation("observe_many", WRITE, VERDICTS, X=MATRIX, **_ATTACHED_BY_ROW),
     Operation("learn", WRITE, INTEGER, x=VECTOR, label=LABEL, weight=NUMBER.optional, **_ATTACHED),

@@ -44,6 +44,8 @@ def test_every_verb_answers_as_a_local_model_does(client, blobs):
         lambda m: m.recognize(X[101].astype("f8") + 1e-9),
         lambda m: m.recognize_many(X[::-2]),
         lambda m: m.recognize_many(X[:4], distinct=True),
+        lambda m: m.recognize_many(X[:4], among=list(m.classes)[:1]),
+        lambda m: m.recognize_as_one(X[:9:3], among=list(m.classes)[:1]),
         lambda m: m.recognize_many([]),
         lambda m: m.observe(X[102]),
         lambda m: m.observe_many(strangers),
@@ -345,3 +347,15 @@ def test_pipelined_calls_are_applied_in_order(server, client, blobs):
     assert isinstance(mixed.pop(1), InputError)
     expected = [local.observe(X[0]), local.observe(X[1]), local.classes, len(local)]
     assert list(map(comparable, mixed)) == list(map(comparable, expected))
+
+
+def test_claims_that_wait_together_keep_their_own_lists(server, client, blobs):
+    X, _ = blobs
+    client.learn_many(X, np.arange(len(X)) % 3)
+    claims = [None, [0], [0], 1, 1, [0, 2]] * 20
+
+    async def ask():
+        async with AsyncClient(server.address, model=client.model) as other:
+            return await asyncio.gather(*(other.recognize(X[0], among) for among in claims))
+
+    assert asyncio.run(ask()) == [client.recognize(X[0], among) for among in claims]

@@ -163,6 +163,18 @@ class Upkeep:
         is_measured = code in self.found.calibrated_on or len(scorer.gallery) < MILESTONES[-1]
         return self.calibrate(scorer, options) if is_measured else scorer
 
+    def slack(self, options: Options, share: float) -> float:
+        """How far the default threshold can rise where only this share of the false accepts would count."""
+        if (
+            self._forecast is None
+            or options.false_reject
+            or options.false_accept
+            or options.threshold is not None
+        ):
+            return 0.0
+        fewer = self._forecast._replace(false_accept=share * self._forecast.false_accept)
+        return max(thresholds.choose(fewer, options) - thresholds.choose(self._forecast, options), 0.0)
+
     def set_sample_aside(self, gallery: Gallery, options: Options, budget: int) -> None:
         """Keep what later calibrations need from a gallery that is about to be pruned to `budget` points."""
         self.sample.set_aside(gallery, _sample_size(options, min(max(2 * budget, _SMALLEST_SAMPLE), _SAMPLE)))

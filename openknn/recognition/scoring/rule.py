@@ -166,6 +166,11 @@ def _novelty(
     return novelty
 
 
+def p_values(rule: Rule, novelties: np.ndarray) -> list[float]:
+    """For novelties that have been amended since the rule was applied."""
+    return [_p_value.py_func(rule.known_novelties, novelty) for novelty in novelties.tolist()]
+
+
 @helper(inline=True)
 def _p_value(known: np.ndarray, novelty: float) -> float:
     """The conformal p-value (Vovk et al. 2005)."""
