@@ -27,16 +27,11 @@ def gallery_score(mishaps=("clean", "one class", "one session", "one burst")):
     return np.mean([known - 2 * strangers for each in results for known, strangers, *_ in each.values()])
 
 
-def doubles_known():
-    """rows of a class with two names let in"""
-    return known_beside_doubles(range(5))
-
-
-def known_beside_doubles(asked=range(5, 15)):
+def known_beside_doubles():
     """rows of the other classes let in when a third of all have two names"""
     s = split("clinc150:10", 0, known=0.1)
     y = np.where((s.y < 5) & (np.arange(len(s.y)) % 2 == 0), s.y + 100, s.y)
-    return known_share(trained(s.X, y), s.T[np.isin(s.t, asked)])
+    return known_share(trained(s.X, y), s.T[s.t >= 5])
 
 
 def known_despite_wrong_labels():
@@ -140,10 +135,6 @@ def as_given(rule, *_):
     return rule
 
 
-def no_ambiguity(*arguments, fit=weighting.with_novelty_weights):
-    return fit(*arguments)._replace(usual_hyperplane=-np.inf)
-
-
 def no_size_correction(*arguments, fit=weighting.with_novelty_weights):
     return fit(*arguments)._replace(slope=0.0)
 
@@ -160,7 +151,6 @@ MECHANISMS = {
         open_set_error,
         patch.object(weighting, "_separating_weights", lambda *_: weighting.USUAL_NOVELTY),
     ),
-    "ambiguity": (doubles_known, patch.object(weighting, "with_novelty_weights", no_ambiguity)),
     "late-labels": (rejections_in_a_stream, patch.object(prequential, "_DOUBT", 1e9)),
     "direction": (foreign_digits, patch.object(fitting, "_OOD_BY_ANGLE", 0)),
     "length": (shrunken_vectors, patch.object(fitting, "_stretch_limit", return_value=np.inf)),

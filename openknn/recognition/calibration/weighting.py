@@ -84,18 +84,15 @@ def with_logit_weights(
 def with_novelty_weights(
     rule: Rule, known: np.ndarray, codes: np.ndarray, hidden: np.ndarray, n_classes: int
 ) -> Rule:
-    if not len(known):
+    if min(len(known), len(hidden)) < _FEWEST_TO_FIT or n_classes <= 2:
         return rule
     _, features, summary = decide(known, rule)
-    right, weights = features[summary["candidate"] == codes], rule.novelty_weights
-    if min(len(right), len(hidden)) >= _FEWEST_TO_FIT and n_classes > 2:
-        # Few classes are few kinds of stranger, and a small class changes much when a fold is held out.
-        caution = 0.3 / n_classes + 1 / len(right) + 3 / rule.usual_size**2
-        weights = _separating_weights(right, decide(hidden, rule).novelty_features, caution)
-    usual_hyperplane, usual_novelty = median(features[:, HYPERPLANE]), median(features @ weights)
-    return rule._replace(
-        novelty_weights=weights, usual_hyperplane=usual_hyperplane, usual_novelty=usual_novelty
-    )
+    if len(right := features[summary["candidate"] == codes]) < _FEWEST_TO_FIT:
+        return rule
+    # Few classes are few kinds of stranger, and a small class changes much when a fold is held out.
+    caution = 0.3 / n_classes + 1 / len(right) + 3 / rule.usual_size**2
+    weights = _separating_weights(right, decide(hidden, rule).novelty_features, caution)
+    return rule._replace(novelty_weights=weights)
 
 
 def _separating_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np.ndarray:

@@ -31,8 +31,6 @@ class Rule(NamedTuple):
     grain: float = 1e-30  # distances far below it are as good as zero
     slope: float = 0.0  # how fast the log of the hyperplane distance falls with the log of a class's size
     usual_size: float = 1.0
-    usual_hyperplane: float = -np.inf
-    usual_novelty: float = 0.0
     threshold: float = np.inf  # on novelty
     radius: float = np.inf  # on the distance to the best class's nearest point
     ood_hyperplane: float = np.inf
@@ -96,8 +94,6 @@ def apply_rule(
         verdict.ambiguous = second >= _TOO_CLOSE * probability
 
         novelty = _novelty(rule, scores[i], class_features[i], best, novelty_features[i])
-        if verdict.ambiguous and novelty_features[i, HYPERPLANE] <= rule.usual_hyperplane:
-            novelty = min(novelty, rule.usual_novelty)  # close to two classes is not far from all
         if scored_class.nearest == 0:
             novelty = min(novelty, rule.threshold)
         verdict.novelty, verdict.p_value = novelty, _p_value(rule.known_novelties, novelty)
