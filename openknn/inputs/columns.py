@@ -4,7 +4,8 @@ import re
 import reprlib
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,15 +41,17 @@ class Named:
             raise InputError(f"{len(self.columns)} column names do not fit values of shape {values.shape}")
         return values if positions is None else values.take(positions, axis=-1)
 
-    def numbers_beside(self, wanted: Sequence[str]) -> list[str]:
-        """The other columns that hold numbers, given that all the wanted ones are there."""
+    def refuse_numbers_beside(self, wanted: Sequence[str]) -> None:
+        """A model that learns only the wanted columns, which are all here, would lose any other numbers."""
         if len(self.columns) == len(wanted):
-            return []
+            return
         taken = set(match(self.columns, wanted))
         others = (name for position, name in enumerate(self.columns) if position not in taken)
-        return [
-            name for name in others if any(isinstance(cell, _NUMBER) for cell in self.select([name]).flat)
-        ]
+        if lost := [name for name in others if any(map(_is_value, self.select([name]).flat))]:
+            raise InputError(
+                f"the model has no place for the columns {reprlib.repr(lost)}; "
+                f"pass only its own, {reprlib.repr(wanted)}, or start a new model that has them"
+            )
 
 
 def as_named(values: Any) -> Named | None:
@@ -112,6 +115,22 @@ def match(found: Sequence[str], wanted: Sequence[str]) -> list[int]:
 def column_key(name: str) -> str:
     """What two spellings of one column name share. A hyphen before a digit may be a sign, so it stays."""
     return re.sub(r"[\s_]|-(?!\d)", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+@contextmanager
+def naming_columns(names: Sequence[str]) -> Iterator[None]:
+    """Turn a check's "column 2" into that column's name."""
+    try:
+        yield
+    except InputError as error:
+        message = re.sub(
+            r"\bcolumn (\d+) is", lambda at: f"column {names[int(at[1])]!r} is", str(error), count=1
+        )
+        raise type(error)(message) from None
+
+
+def _is_value(cell: Any) -> bool:
+    return isinstance(cell, _NUMBER) and cell == cell
 
 
 def _frame_values(frame: Any, positions: list[int] | None) -> np.ndarray:

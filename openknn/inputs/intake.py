@@ -1,6 +1,6 @@
 """A model's front door: whatever callers pass comes out as checked vectors in the model's column order."""
 
-import re
+import copy
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,7 +12,8 @@ from openknn.archive import State, checked
 from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError
 from openknn.inputs import text
-from openknn.inputs.columns import Named, as_named, match
+from openknn.inputs.columns import Named, as_named, match, naming_columns
+from openknn.inputs.layout import Layout
 from openknn.records import rows_of
 from openknn.search.space import quick_vector
 
@@ -39,11 +40,20 @@ class Intake:
     array([65., 41.])
     """
 
-    def __init__(self, encoder: Any = None, columns: list[str] | None = None) -> None:
+    def __init__(self, encoder: Any = None, layout: Layout | None = None) -> None:
         if not (encoder is None or callable(encoder) or (encoder != "" and hasattr(encoder, "encode"))):
             raise InputError(f"encoder must be a model's name or a function; got {reprlib.repr(encoder)}")
-        self.encoder, self.columns = encoder, columns
+        self.encoder, self.layout = encoder, layout
         self._fingerprint: np.ndarray | None = None  # of a named encoder, from when the model was saved
+
+    @property
+    def columns(self) -> list[str] | None:
+        return None if self.layout is None else self.layout.names
+
+    def under(self, layout: Layout) -> "Intake":
+        intake = copy.copy(self)
+        intake.layout = layout
+        return intake
 
     def vector(self, x: Any, width: int | None, learning: bool = False) -> np.ndarray:
         if self.encoder is not None:
@@ -77,6 +87,10 @@ class Intake:
         """A file holds no code, so of a function it notes only that there was one."""
         encoder = self.encoder if isinstance(self.encoder, str | None) else True
         state: State = {"encoder": encoder, "columns": self.columns if width else None}
+        if width and self.layout and (self.layout.categories or self.layout.empty):
+            state["layout"] = msgspec.to_builtins(self.layout) | {
+                name: sorted(getattr(self.layout, name)) for name in ("empty", "untaught")
+            }
         if width and isinstance(encoder, str):
             state["fingerprint"] = (
                 text.fingerprint(encoder) if self._fingerprint is None else self._fingerprint
@@ -86,11 +100,14 @@ class Intake:
     @classmethod
     def from_state(cls, state: State, width: int | None, encoder: Any = None) -> "Intake":
         columns = msgspec.convert(state["columns"], list[str] | None)
-        if columns is not None and len(columns) != width:
-            raise ValueError("its column names do not fit its width")
+        layout = None if columns is None else Layout(columns, len(columns))
+        if state.get("layout") is not None:
+            layout = msgspec.convert(state["layout"], Layout)
+        if layout is not None:
+            layout.check(width)
         if encoder is None:
             encoder = _lost_function if state["encoder"] is True else state["encoder"]
-        intake = cls(encoder, columns)
+        intake = cls(encoder, layout)
         if state.get("fingerprint") is not None:
             intake._fingerprint = checked(state["fingerprint"], np.float32, None)
         return intake
@@ -111,24 +128,16 @@ class Intake:
     ) -> np.ndarray:
         named = as_named(values)
         if width is None:
-            self.columns = named.columns if named else None
+            self.layout = Layout(named.columns, len(named.columns)) if named else None
             if named:
                 match(named.columns, named.columns)  # refuses a name that is used twice
         if named is None:
             return check(values, width)
         names, values = self.columns or named.columns, named.select(self.columns)
-        if learning and (lost := named.numbers_beside(names)):
-            raise InputError(
-                f"the model has no place for the columns {reprlib.repr(lost)}; "
-                f"pass only its own, {reprlib.repr(names)}, or start a new model that has them"
-            )
-        try:
+        if learning:
+            named.refuse_numbers_beside(names)
+        with naming_columns(names):
             return check(values, width)
-        except InputError as error:
-            message = re.sub(
-                r"\bcolumn (\d+) is", lambda at: f"column {names[int(at[1])]!r} is", str(error), count=1
-            )
-            raise type(error)(message) from None
 
     def _stacked(self, rows: Any, width: int | None, learning: bool) -> np.ndarray:
         """A batch whose rows are checked one by one."""

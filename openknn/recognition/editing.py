@@ -13,6 +13,7 @@ from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.recognition.model import Model
 from openknn.recognition.points.changes import ClassesJoined
 from openknn.recognition.points.examples import INFERRED, MERGED, TAUGHT, Examples, denial
+from openknn.recognition.tables import Use
 from openknn.recognition.verdict import NONE
 from openknn.records import BLANK, Record, is_several
 from openknn.settings import is_id
@@ -46,7 +47,7 @@ def teach(
 
 
 def deny(model: Model, x: Any, label: Any, record: Record | None) -> int:
-    code, vector = denial(model.codebook.find(label)), model.admit(x)
+    code, vector = denial(model.codebook.find(label)), model.admit(x, Use.KEEP)
     gallery, id = model.gallery, model.records.ids.get((record or BLANK).ref, NONE)
     point = gallery.transform.project_one(vector)
     if id == NONE:

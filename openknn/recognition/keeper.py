@@ -45,7 +45,7 @@ class Keeper:
     ) -> None:
         """These rows have just been observed, and were given these ids."""
         if not self._awaited.isdisjoint([*ids, *(refs or ())]):
-            vectors, records = self._recognizer._model.admit_with_records(X, refs, metas, sessions)
+            vectors, records, _ = self._recognizer._model.read_with_records(X, refs, metas, sessions)
             self._keep(ids, vectors, records or [None] * len(ids))
 
     def bring_back(self, keys: list[Key], label: Label) -> None:

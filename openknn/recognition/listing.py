@@ -59,13 +59,14 @@ def observed(model: Model, ids: np.ndarray) -> list[Example]:
 
 def _listed(model: Model, found: Examples, origin: str | None) -> list[Example]:
     records, labels, listed = model.records.by_id, model.codebook.labels, []
+    layout = model.intake.layout
     columns = (found.ids, class_of(found.codes), found.weights, found.origins)
     for id, own, weight, flags, vector in zip(
         *(column.tolist() for column in columns), found.vectors, strict=True
     ):
         record, label = records.get(id, BLANK), None if origin == "observed" else labels[own]
         name = origin or _NAMES[flags]
-        listed.append(
-            Example(id, label, record.ref, record.meta, record.session, weight, name, vector, record.text)
-        )
+        row = layout.row(vector) if layout and (layout.categories or layout.empty) else None
+        marks = record.ref, record.meta, record.session
+        listed.append(Example(id, label, *marks, weight, name, vector, record.text, row))
     return listed

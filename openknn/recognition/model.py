@@ -10,9 +10,10 @@ import numpy as np
 from openknn.errors import LimitError
 from openknn.inputs.intake import Intake
 from openknn.labels import Codebook, Label, as_label
+from openknn.recognition import tables
 from openknn.recognition.calibration.prequential import MEMORY
 from openknn.recognition.calibration.schedule import is_tested
-from openknn.recognition.calibration.upkeep import Upkeep, blank_scorer
+from openknn.recognition.calibration.upkeep import Upkeep, blank_scorer, unfitted_scorer
 from openknn.recognition.drift.ageing import Ageing
 from openknn.recognition.drift.displacement import Drifter
 from openknn.recognition.events import MAX_EVENT_RECORDS, ClassAdded, Event, Subscribers
@@ -23,7 +24,8 @@ from openknn.recognition.points.records import Records
 from openknn.recognition.pruning import cap
 from openknn.recognition.pruning.merging import Cut, cuts_down_to
 from openknn.recognition.scoring.scorer import Scorer
-from openknn.recognition.verdict import NO_RECORDS, NONE, Verdict, Verdicts
+from openknn.recognition.tables import Use
+from openknn.recognition.verdict import NO_RECORDS, NONE, Flaws, Verdict, Verdicts
 from openknn.records import NO_SESSION, Record, as_record, as_records, columns_of
 from openknn.transactions import NO_UNDO, UndoLog
 
@@ -69,25 +71,31 @@ class Model:
 
     # Input
 
-    def admit(self, x: Any, learning: bool = False) -> np.ndarray:
-        """A checked vector, of the type in which the model keeps them."""
-        if (gallery := self.gallery) is None:
-            return self.intake.vector(x, None)
-        vector = self.intake.vector(x, gallery.width, learning)
-        return vector if vector.dtype is gallery.dtype else vector.astype(gallery.dtype)
+    def admit(self, x: Any, use: Use = Use.ASK, label: Any = None) -> np.ndarray:
+        return self.read(x, use, label)[0]
 
-    def admit_many(self, X: Any, learning: bool = False) -> np.ndarray:
-        vectors = self.intake.matrix(X, self.width, learning)
-        return vectors.astype(self.gallery.dtype, copy=False) if self.scorer else vectors
+    def read(self, x: Any, use: Use = Use.ASK, label: Any = None) -> tuple[np.ndarray, Flaws | None]:
+        """A checked vector, of the type in which the model keeps them, and what is amiss with its row."""
+        is_plain = type(x) is np.ndarray and x.dtype.names is None
+        if is_plain or (found := tables.read_one(self, x, use, label)) is None:
+            found = self.intake.vector(x, self.width, use is Use.LEARN), None
+        if self.gallery is None or found[0].dtype is self.gallery.dtype:
+            return found
+        return found[0].astype(self.gallery.dtype), found[1]
 
-    def admit_with_records(
-        self, X: Any, refs: Any, metas: Any, sessions: Any, learning: bool = False, session: Any = None
-    ) -> tuple[np.ndarray, list[Record | None] | None]:
-        """Checked vectors and their records. `session` stands for one that all the rows share."""
+    def read_many(self, X: Any, use: Use = Use.ASK) -> tuple[np.ndarray, np.ndarray | None]:
+        """`read` for each row. Rows to learn keep their gaps, for `tables.fill_by_class`."""
+        found = tables.read_many(self, X, use) or (self.intake.matrix(X, self.width, use is Use.LEARN), None)
+        return found[0].astype(self.gallery.dtype, copy=False) if self.scorer else found[0], found[1]
+
+    def read_with_records(
+        self, X: Any, refs: Any, metas: Any, sessions: Any, use: Use = Use.ASK, session: Any = None
+    ) -> tuple[np.ndarray, list[Record | None] | None, np.ndarray | None]:
+        """Checked vectors, their records and their flaws. `session` stands for one that all rows share."""
         X, texts = self.intake.with_texts(X) if self.options.keep_texts else (X, None)
-        vectors = self.admit_many(X, learning)
+        vectors, flaws = self.read_many(X, use)
         sessions = sessions if session is None else [session] * len(vectors)
-        return vectors, as_records(len(vectors), refs, metas, sessions, texts)
+        return vectors, as_records(len(vectors), refs, metas, sessions, texts), flaws
 
     def record_of(self, x: Any, ref: Any, meta: Any, session: Any) -> Record | None:
         text = x if self.options.keep_texts and isinstance(x, str) else None
@@ -110,14 +118,21 @@ class Model:
 
     # Output
 
-    def verdict(self, summary: np.ndarray, evidence: np.ndarray) -> Verdict:
+    def verdict(self, summary: np.ndarray, evidence: np.ndarray, flaws: Flaws | None = None) -> Verdict:
         """A batch of one, with the labels and records as they are now."""
         records = self.records.of(evidence["id"][0].tolist()) if self.records.by_id else NO_RECORDS
-        return Verdict(summary[0], evidence[0], self.codebook.labels, records)
+        if flaws is not None:
+            tables.overrule(self, summary[0], flaws)
+        return Verdict(summary[0], evidence[0], self.codebook.labels, records, flaws)
 
-    def verdicts(self, summary: np.ndarray, evidence: np.ndarray) -> Verdicts:
+    def verdicts(
+        self, summary: np.ndarray, evidence: np.ndarray, flaws: np.ndarray | None = None
+    ) -> Verdicts:
         records = self.records.of(np.unique(evidence["id"]).tolist()) if self.records.by_id else NO_RECORDS
-        return Verdicts(summary, evidence, self.codebook.labels, records)
+        for fields, own in () if flaws is None else zip(summary, flaws, strict=True):
+            if own is not None:
+                tables.overrule(self, fields, own)
+        return Verdicts(summary, evidence, self.codebook.labels, records, flaws)
 
     # Edits
 
@@ -234,6 +249,16 @@ class Model:
         if len(cut.prototypes.ids):
             gallery.add_many(cut.prototypes, gallery.transform.project(cut.prototypes.vectors))
         self.tell(changes.Merged(cut.ids, cut.hosts))
+
+    def widen(self, width: int) -> None:
+        """Give each vector that is kept zeros at its end."""
+        self.tell(changes.Widened(width))
+        self.start_over(self.gallery.examples(slice(None)).widened(width))
+
+    def start_over(self, examples: Examples) -> None:
+        """Go on with these examples, which no present transform suits."""
+        self.adopt(unfitted_scorer(examples, self.options))
+        self.refit(Upkeep.tune)
 
     def keep_in_reserve(self, is_kept: np.ndarray) -> None:
         """Remove the other examples of the reserve. Those that are stored too stay in the gallery."""

@@ -11,7 +11,7 @@ from openknn import archive
 from openknn.errors import InputError
 from openknn.inputs.intake import Intake
 from openknn.labels import Label, as_label, as_labels
-from openknn.recognition import editing, forgetting, integrity, listing, reconfiguring, saving, sync
+from openknn.recognition import editing, forgetting, integrity, listing, reconfiguring, saving, sync, tables
 from openknn.recognition.calibration import review, tuning
 from openknn.recognition.calibration.review import Enrolment, Suspect
 from openknn.recognition.calibration.thresholds import Rates
@@ -29,6 +29,7 @@ from openknn.recognition.pooling import pooled
 from openknn.recognition.pruning.pruner import Pruning, prune
 from openknn.recognition.results import REEMBEDDED, Example, Forgotten, new_inputs
 from openknn.recognition.sync import Synced
+from openknn.recognition.tables import Use
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
 from openknn.records import Session, as_column, as_session
 from openknn.settings import as_count
@@ -138,7 +139,7 @@ class Recognizer(Transactional):
             The sitting, recording or device that it came from.
         """
         model = self._model
-        vector, record = model.admit(x, learning=True), model.record_of(x, ref, meta, session)
+        vector, record = model.admit(x, Use.LEARN, label), model.record_of(x, ref, meta, session)
         if record is not None and record.ref in model.records.ids:
             return int(
                 editing.teach(model, vector[None], [as_label(label)], as_weight(weight), [record]).ids[0]
@@ -150,9 +151,10 @@ class Recognizer(Transactional):
         self, X: Any, y: Any, weights: Any = None, refs: Any = None, metas: Any = None, sessions: Any = None
     ) -> np.ndarray:
         """`learn` for each row, with one entry for each in the other arguments. Return the ids."""
-        vectors, records = self._model.admit_with_records(X, refs, metas, sessions, learning=True)
+        vectors, records, _ = self._model.read_with_records(X, refs, metas, sessions, Use.LEARN)
         labels, weights = as_labels(y, len(vectors)), as_weights(weights, len(vectors))
-        if self._model.would_log_much(len(vectors)):
+        vectors = tables.fill_by_class(self._model, vectors, labels)
+        if self._model.would_log_much(len(vectors)) and not self._undo:
             self._undo.append(Checkpoint((setattr, self, "_checkpoint", self.__getstate__())))
         return editing.teach(self._model, vectors, labels, weights, records).ids
 
@@ -163,9 +165,10 @@ class Recognizer(Transactional):
         """Store a few examples of one class, new or not. Report look-alikes, and odd or foreign rows."""
         model, label = self._model, as_label(label)
         session = None if session is None else as_session(session)
-        vectors, records = model.admit_with_records(X, refs, metas, None, learning=True, session=session)
+        vectors, records, _ = model.read_with_records(X, refs, metas, None, Use.LEARN, session)
         if not len(vectors):
             raise InputError(f"got no examples of {label!r}; give at least one")
+        vectors = tables.fill_by_class(model, vectors, [label] * len(vectors))
         code = model.codebook.codes.get(label, NONE)
         labels = model.codebook.labels
         lookalikes, ood = review.first_look(model.scorer, vectors, code, labels) if model.size else ([], [])
@@ -211,12 +214,13 @@ class Recognizer(Transactional):
         like another class is not known at all.
         """
         model = self._model
-        vector = model.admit(x)
+        vector, flaws = model.read(x)
         scorer = model.scorer or model.scorer_for(vector[None])
         if among is None:
-            return model.verdict(*scorer.one(vector))
+            summary, evidence = scorer.one(vector)
+            return model.verdict(summary, evidence, flaws)
         claim = Claim(model, among, scorer)
-        return model.verdict(*claim.restricted(vector[None], *claim.scorer.one(vector)))
+        return model.verdict(*claim.restricted(vector[None], *claim.scorer.one(vector)), flaws)
 
     @reading
     def recognize_many(self, X: Any, distinct: bool = False, among: Any = None) -> Verdicts:
@@ -226,19 +230,21 @@ class Recognizer(Transactional):
         then goes to the row that fits it best, and the others are judged without it.
         """
         model = self._model
-        if not len(vectors := model.admit_many(X)):
+        vectors, flaws = model.read_many(X)
+        if not len(vectors):
             return _no_verdicts()
         claim = Claim(model, among, model.scorer_for(vectors))
-        return model.verdicts(*claim.restricted(vectors, *claim.scorer.many(vectors, bool(distinct))))
+        return model.verdicts(*claim.restricted(vectors, *claim.scorer.many(vectors, bool(distinct))), flaws)
 
     @reading
     def recognize_as_one(self, X: Any, among: Any = None) -> Verdict:
         """One verdict for several looks at one individual. A stray row is left out, and copies count once."""
         model = self._model
-        if not len(vectors := model.admit_many(X)):
+        vectors, flaws = model.read_many(X)
+        if not len(vectors):
             raise InputError("got no rows to recognise as one; give at least one")
         claim = Claim(model, among, model.scorer_for(vectors))
-        return model.verdict(*claim.restricted(*pooled(claim.scorer, vectors)))
+        return model.verdict(*claim.restricted(*pooled(claim.scorer, vectors)), tables.middling(flaws))
 
     @reading
     def examples(
@@ -322,13 +328,20 @@ class Recognizer(Transactional):
     @encoder.setter
     @changing
     def encoder(self, encoder: Any) -> None:
-        self._model.assign(intake=Intake(encoder, self._model.intake.columns))
+        self._model.assign(intake=Intake(encoder, self._model.intake.layout))
 
     @property
     @reading
     def columns(self) -> list[str] | None:
         """The first stored point's column names. Later frames and dicts are matched to them."""
         return list(self._model.intake.columns) if self._model.width and self._model.intake.columns else None
+
+    @property
+    @reading
+    def categories(self) -> dict[str, list[str]]:
+        """Each column that holds categories, with those that the model keeps."""
+        layout = self._model.intake.layout if self._model.width else None
+        return {name: sorted(own) for name, own in layout.categories.items()} if layout else {}
 
     @property
     @peeking
@@ -355,13 +368,14 @@ class Recognizer(Transactional):
         `relabel` can give any of them a label that arrives late. The other arguments are those of `learn`.
         """
         model = self._model
-        return self._discoverer.observe(model.admit(x), model.record_of(x, ref, meta, session))
+        vector, flaws = model.read(x, Use.KEEP)
+        return self._discoverer.observe(vector, model.record_of(x, ref, meta, session), flaws)
 
     @changing
     def observe_many(self, X: Any, refs: Any = None, metas: Any = None, sessions: Any = None) -> Verdicts:
         """`observe` for each row, in order."""
-        vectors, records = self._model.admit_with_records(X, refs, metas, sessions)
-        return self._discoverer.observe_many(vectors, records) if len(vectors) else _no_verdicts()
+        vectors, records, flaws = self._model.read_with_records(X, refs, metas, sessions, Use.KEEP)
+        return self._discoverer.observe_many(vectors, records, flaws) if len(vectors) else _no_verdicts()
 
     @reading
     def groups(self) -> list[Group]:
@@ -398,11 +412,14 @@ class Recognizer(Transactional):
     def dismiss(self, group: int) -> None:
         """Delete a group's points."""
         self._discoverer.dismiss(group)
+        tables.drop_unused_categories(self._model)
 
     @changing
     def retract(self, label: Label | None = None) -> int:
         """Delete the points that `name` or `auto_enroll` gave to a class, or to any. Return their number."""
-        return editing.retract(self._model, label)
+        count = editing.retract(self._model, label)
+        tables.drop_unused_categories(self._model)
+        return count
 
     # Correcting
 
@@ -413,6 +430,7 @@ class Recognizer(Transactional):
         A class goes with its last example.
         """
         editing.remove(self._model, id)
+        tables.drop_unused_categories(self._model)
 
     @changing
     def relabel(self, id: Any, label: Label) -> None:
@@ -434,7 +452,9 @@ class Recognizer(Transactional):
 
         Returns the number of examples, as an int that also lists the `observations` and their `refs`.
         """
-        return forgetting.forget(self._model, label, session)
+        report = forgetting.forget(self._model, label, session)
+        tables.drop_unused_categories(self._model)
+        return report
 
     @changing
     def prune(self, keep: float | None = None, rule: str = "merge") -> Pruning:

@@ -9,12 +9,12 @@ from openknn.checks import MAX_WIDTH
 from openknn.errors import InputError, LimitError
 from openknn.inputs.intake import Intake
 from openknn.recognition import editing
-from openknn.recognition.calibration.upkeep import Upkeep, unfitted_scorer
+from openknn.recognition.calibration.upkeep import Upkeep
 from openknn.recognition.drift.ageing import Ageing
 from openknn.recognition.drift.displacement import Drifter
 from openknn.recognition.model import Model
 from openknn.recognition.points import changes
-from openknn.recognition.points.examples import MERGED, Examples
+from openknn.recognition.points.examples import MERGED
 from openknn.records import BLANK, Record, as_column
 from openknn.settings import as_count
 
@@ -67,8 +67,7 @@ def widen(model: Model, width: Any) -> None:
         raise InputError(
             "named columns or a metric object fix this model's width, so it takes no new features"
         )
-    model.tell(changes.Widened(width))
-    _start_over(model, model.gallery.examples(slice(None)).widened(width))
+    model.widen(width)
 
 
 def replace_vectors(model: Model, keys: Any, X: Any, encoder: Any) -> None:
@@ -103,7 +102,7 @@ def replace_vectors(model: Model, keys: Any, X: Any, encoder: Any) -> None:
             f"the class {model.codebook.labels[lost[0]]!r} has only merged points, and none has a new vector;"
             " give them one, or forget the class and enrol it again"
         )
-    _start_over(model, examples._replace(vectors=vectors[np.searchsorted(ids, examples.ids)]))
+    model.start_over(examples._replace(vectors=vectors[np.searchsorted(ids, examples.ids)]))
     model.changed(0)
 
 
@@ -126,12 +125,6 @@ def _check_each_has_one(model: Model, ids: np.ndarray) -> None:
         )
 
 
-def _start_over(model: Model, examples: Examples) -> None:
-    """Go on with these examples, which no present transform suits."""
-    model.adopt(unfitted_scorer(examples, model.options))
-    model.refit(Upkeep.tune)
-
-
 def _set_encoder(model: Model, encoder: Any) -> None:
     present = model.intake.encoder
     if model.size and isinstance(present, str) and encoder is not None and encoder != present:
@@ -139,7 +132,7 @@ def _set_encoder(model: Model, encoder: Any) -> None:
             f"the stored vectors are {present!r}'s, and those of {reprlib.repr(encoder)} cannot be compared"
             " with them; move the model over with `reembed`"
         )
-    model.assign(intake=Intake(encoder, model.intake.columns))
+    model.assign(intake=Intake(encoder, model.intake.layout))
 
 
 def _without_text(record: Record) -> Record | None:

@@ -32,6 +32,8 @@ class Example(msgspec.Struct, frozen=True, eq=False):
     vector : numpy.ndarray
     text : str or None
         What the vector was made from, with `keep_texts=True`.
+    row : dict or None
+        The vector as named cells, if the model has categories or empty columns.
     """
 
     id: int
@@ -43,6 +45,7 @@ class Example(msgspec.Struct, frozen=True, eq=False):
     origin: str
     vector: np.ndarray
     text: str | None
+    row: dict[str, Any] | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Example) and self.as_dict() == other.as_dict()
@@ -60,7 +63,8 @@ class Example(msgspec.Struct, frozen=True, eq=False):
 
     def as_dict(self) -> dict[str, Any]:
         """Every field, as builtins."""
-        return msgspec.structs.asdict(self) | {"vector": self.vector.tolist()}
+        fields = msgspec.structs.asdict(self) | {"vector": self.vector.tolist()}
+        return {name: value for name, value in fields.items() if name != "row" or value is not None}
 
 
 class Forgotten(int):

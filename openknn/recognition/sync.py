@@ -15,9 +15,10 @@ import numpy as np
 from openknn.errors import InputError, LimitError
 from openknn.inputs.digests import digest
 from openknn.labels import Label, as_labels
-from openknn.recognition import editing, listing
+from openknn.recognition import editing, listing, tables
 from openknn.recognition.model import Model
 from openknn.recognition.results import Example
+from openknn.recognition.tables import Use
 from openknn.records import Record, as_column, as_records, as_ref, for_each_row
 from openknn.settings import as_switch
 
@@ -96,6 +97,10 @@ def sync(
     if not as_switch(dry_run, "dry_run"):
         _apply(model, rows, edits)  # before the removals, as a class's denials go with its last example
         editing.remove(model, removed)
+        tables.drop_unused_categories(model)
+    elif model.undo:  # the rows brought new categories
+        model.undo.roll_back()
+        model.mend()
     before = changed | {ref: held[ref] for ref in [*removed, *kept]}
     labels: dict[str, Any] = {ref: example.label for ref, example in before.items()}
     return Synced(added, list(changed), removed, kept, len(rows.refs) - len(edits) - len(kept), labels)
@@ -110,25 +115,33 @@ class _Rows:
         self._model, self.source = model, source
         X, texts = model.intake.with_texts(X)
         self.are_texts = texts is not None and None not in texts
-        self._items = cast(Any, texts if self.are_texts else model.admit_many(X, learning=True))
+        self._items = cast(Any, texts if self.are_texts else model.read_many(X, Use.LEARN)[0])
         self._encoded: dict[int, np.ndarray] = {}
         count = len(self._items)
         self.labels = as_labels(y, count)
         self.refs = _distinct(for_each_row(as_ref, as_column(refs, "refs", count)))
         self.notes = [
-            _Note(source, label, digest(item)) for label, item in zip(self.labels, self._items, strict=True)
+            _Note(source, label, self.digest(item))
+            for label, item in zip(self.labels, self._items, strict=True)
         ]
+        if not self.are_texts:  # after the digests, which must not depend on other rows
+            self._items = tables.fill_by_class(model, self._items, self.labels)
         metas = for_each_row(_noted, as_column(metas, "metas", count), self.notes)
         self.records: Any = as_records(
             count, self.refs, metas, sessions, texts if model.options.keep_texts else None
         )
+
+    def digest(self, item: Any) -> str:
+        """New categories make vectors longer, which changes no row."""
+        layout = self._model.intake.layout
+        return digest(np.trim_zeros(item, "b") if layout and layout.categories else item)
 
     def vectors(self, rows: list[int]) -> list[np.ndarray]:
         if not self.are_texts:
             return list(self._items[rows])
         if missing := [row for row in rows if row not in self._encoded]:
             try:
-                vectors = self._model.admit_many([self._items[row] for row in missing], learning=True)
+                vectors = self._model.read_many([self._items[row] for row in missing], Use.LEARN)[0]
             except InputError as error:  # it counts only the rows that were encoded
                 message = re.sub(r"^row (\d+)", lambda at: f"row {missing[int(at[1])]}", str(error))
                 raise type(error)(message) from None
@@ -144,7 +157,7 @@ def _merged(rows: _Rows, row: int, old: Example | None, is_first_sync: bool) -> 
     if old.origin == "denied":
         return True
     if (note := _note_of(old)) is None:  # it was learned elsewhere, under this ref
-        is_alike = _same(old.label, new.label) and (rows.are_texts or digest(old.vector) == new.digest)
+        is_alike = _same(old.label, new.label) and (rows.are_texts or rows.digest(old.vector) == new.digest)
         return _Edit(row, new.label, old, True) if is_alike or is_first_sync else True
     if note.source != new.source:
         raise InputError(

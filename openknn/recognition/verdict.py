@@ -1,5 +1,6 @@
 """What a Recognizer answers. Kernels fill two record arrays, and these classes read them on demand."""
 
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -77,6 +78,15 @@ class Neighbors(_Nearest):
         return self._asdict() | (columns_of(self.records, self.ids) if is_attached else {})
 
 
+class Flaws(NamedTuple):
+    """What is amiss with one row of a table."""
+
+    missing: tuple[str, ...]
+    unseen: Mapping[str, Any]  # the cells whose category no example has
+    chance: float = 1.0  # that a known row has such a category, where that is rare
+    is_thin: bool = False  # too few cells are left to tell
+
+
 class Verdict:
     """The answer for one point.
 
@@ -104,9 +114,11 @@ class Verdict:
         The nearest stored points.
     id, group : int or None
         From `observe`: the observation's id, and the group of novel points that it joined.
+    missing, unseen : list of str
+        The columns that were blank, and those whose category no example has.
     """
 
-    __slots__ = ("evidence", "labels", "records", "summary")
+    __slots__ = ("evidence", "flaws", "labels", "records", "summary")
     FIELDS = (
         *("status", "label", "candidate", "probability", "probabilities", "novelty", "p_value"),
         *("calibrated", "ambiguous", "neighbors", "id", "group"),
@@ -118,7 +130,9 @@ class Verdict:
         evidence: np.ndarray,
         labels: Sequence[Any],
         records: Mapping[int, Record] = NO_RECORDS,
+        flaws: Flaws | None = None,
     ) -> None:
+        self.flaws = flaws
         self.summary = summary
         self.evidence = evidence
         self.labels = labels
@@ -180,9 +194,23 @@ class Verdict:
     def group(self) -> int | None:
         return _optional(int(self.summary["group"]))
 
+    @property
+    def missing(self) -> list[str]:
+        return list(self.flaws.missing) if self.flaws else []
+
+    @property
+    def unseen(self) -> list[str]:
+        return list(self.flaws.unseen) if self.flaws else []
+
+    def flawed_columns(self) -> dict[str, list[str]]:
+        """Those of `missing` and `unseen` that name any column."""
+        return {
+            name: names for name in ("missing", "unseen") if self.flaws and (names := getattr(self, name))
+        }
+
     def as_dict(self) -> dict[str, Any]:
-        """Every field, as builtins."""
-        fields = {name: getattr(self, name) for name in self.FIELDS}
+        """Every field, as builtins. `missing` and `unseen` are left out if they are empty."""
+        fields = {name: getattr(self, name) for name in self.FIELDS} | self.flawed_columns()
         return fields | {"status": self.status.value, "neighbors": self.neighbors.as_dict()}
 
     def __eq__(self, other: object) -> bool:
@@ -200,6 +228,7 @@ class Verdict:
             parts.append("not calibrated")
         if self.group is not None:
             parts.append(f"group={self.group}")
+        parts += [f"{name}={reprlib.repr(names)}" for name, names in self.flawed_columns().items()]
         return f"Verdict({', '.join(parts)})"
 
 
@@ -209,7 +238,7 @@ class Verdicts:
     Numbers and flags are numpy arrays. Columns that may hold None are arrays of objects.
     """
 
-    __slots__ = ("evidence", "labels", "records", "summary")
+    __slots__ = ("evidence", "flaws", "labels", "records", "summary")
 
     def __init__(
         self,
@@ -217,7 +246,9 @@ class Verdicts:
         evidence: np.ndarray,
         labels: Sequence[Any],
         records: Mapping[int, Record] = NO_RECORDS,
+        flaws: np.ndarray | None = None,
     ) -> None:
+        self.flaws = flaws  # `Flaws` or None for each row, if any row has some
         self.summary = summary
         self.evidence = evidence
         self.labels = labels
@@ -271,6 +302,17 @@ class Verdicts:
     def group(self) -> np.ndarray:
         return np.array([_optional(value) for value in self.summary["group"].tolist()], object)
 
+    @property
+    def missing(self) -> list[list[str]]:
+        return [list(flaws.missing) if flaws else [] for flaws in self._flaws_by_row()]
+
+    @property
+    def unseen(self) -> list[list[str]]:
+        return [list(flaws.unseen) if flaws else [] for flaws in self._flaws_by_row()]
+
+    def _flaws_by_row(self) -> Any:
+        return [None] * len(self) if self.flaws is None else self.flaws
+
     def _decoded(self, codes: np.ndarray) -> np.ndarray:
         distinct, positions = np.unique(codes, return_inverse=True)
         labels = [None if code == NONE else self.labels[code] for code in distinct.tolist()]
@@ -282,7 +324,8 @@ class Verdicts:
     def __getitem__(self, rows: Any) -> Any:
         """A `Verdict` for an integer; `Verdicts` for a slice, a mask or a list of rows."""
         kind = Verdict if isinstance(rows, int | np.integer) else Verdicts
-        return kind(self.summary[rows], self.evidence[rows], self.labels, self.records)
+        flaws: Any = None if self.flaws is None else self.flaws[rows]
+        return kind(self.summary[rows], self.evidence[rows], self.labels, self.records, flaws)
 
     def __iter__(self) -> Iterator[Verdict]:
         return (self[row] for row in range(len(self)))

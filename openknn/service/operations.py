@@ -277,6 +277,7 @@ PROPERTIES = [
     Operation("width", READ, Form(int | None)),
     Operation("options", READ, OPTIONS),
     Operation("columns", READ, None),
+    Operation("categories", READ, None),
     Operation("entities.threshold", READ, NUMBER),
     Operation("entities.weights", READ, None),
     Operation("entities.options", READ, OPTIONS),

@@ -1,6 +1,7 @@
 """Messages as bytes, and the limits on them. docs/protocol.md is the specification."""
 
 import operator
+import re
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -11,7 +12,7 @@ from openknn import errors
 from openknn.errors import InputError, LimitError, OpenKNNError, ProtocolError, ServiceError
 from openknn.service.forms import plain
 from openknn.service.operations import NO_KEY, OPERATIONS, Request
-from openknn.service.vectors import MAX_BATCH_ROWS, Array, compact, is_float_list
+from openknn.service.vectors import MAX_BATCH_ROWS, Array, compact, is_float_list, spell_out_rows
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -23,6 +24,7 @@ MAX_NESTING = 32  # of a key; the types of the other fields bound theirs
 
 AnyRequest: Any = reduce(operator.or_, (operation.request for operation in OPERATIONS.values()))
 _LONG_LIST = b"\xa1x\xdc"  # how "x" begins in msgpack, if it is a list of 16 items or more
+_AT_ROWS = re.compile(r"at `\$\.[xX]\b")
 _MSGPACK_MAPS = {bytes([first]) for first in (*range(0x80, 0x90), 0xDE, 0xDF)}
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError)
 _ERRORS = {
@@ -103,7 +105,20 @@ class Codec:
         try:
             return self._decode_request(message)
         except _UNREADABLE as error:
-            raise self._refusal(message, error) from None
+            fault = error
+        try:
+            if isinstance(fault, msgspec.ValidationError) and _AT_ROWS.search(str(fault)):
+                return self._decode_request(self._with_rows_spelled_out(message))
+        except _UNREADABLE as error:
+            fault = error
+        raise self._refusal(message, fault) from None
+
+    def _with_rows_spelled_out(self, message: bytes) -> bytes:
+        """A decoder cannot take both a packed array and any object in one place, so rows take this way."""
+        fields: dict[str, Any] = self._decode(message, type=dict[str, msgspec.Raw])
+        for name in fields.keys() & {"x", "X"}:
+            fields[name] = spell_out_rows(self._decode(fields[name]))
+        return self.encode(fields)
 
     def check_size(self, message: bytes) -> None:
         if len(message) > MAX_MESSAGE_BYTES:

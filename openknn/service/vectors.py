@@ -9,6 +9,7 @@ import numpy as np
 
 from openknn.checks import MAX_WIDTH, as_matrix, as_vector
 from openknn.errors import ProtocolError
+from openknn.inputs.cells import is_blank, is_number
 from openknn.inputs.columns import Named, as_named
 
 MAX_BATCH_ROWS = 250_000
@@ -19,7 +20,7 @@ _MSGPACK_FLOATS: dict[int, np.dtype] = {0xCA: np.dtype(">f4"), 0xCB: np.dtype(">
 _LIST_HEAD = 3  # bytes, for a msgpack list of 16 to 65,535 items
 _Length = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _Number = int | float | bool  # bools are for features that are present or absent
-_Cell = _Number | str | None  # a column that the model does not use may hold anything
+_Cell = _Number | str | None  # a category, or a blank
 _ROW = msgspec.Meta(min_length=1, max_length=MAX_WIDTH)
 BATCH = msgspec.Meta(max_length=MAX_BATCH_ROWS)
 
@@ -69,10 +70,36 @@ def _pack_named(named: Named) -> Array:
     values = named.select()
     if values.dtype.kind in "biuf":
         return _pack(values, named.columns)
-    cells = np.frompyfunc(
-        lambda cell: cell if isinstance(cell, _Cell | np.number | np.bool_) else str(cell), 1, 1
+    return Array(columns=named.columns, values=np.frompyfunc(_as_cell, 1, 1)(values).tolist())
+
+
+def _as_cell(cell: Any) -> Any:
+    if isinstance(cell, _Cell | np.number | np.bool_):
+        return cell
+    return None if is_blank(cell) else float(cell) if is_number(cell) else str(cell)
+
+
+def spell_out_rows(value: Any) -> Any:
+    """A decoded `x` or `X`, with each plain object in it written as columns and values.
+
+    >>> spell_out_rows([{"mass": 3, "colour": "red"}])
+    [{'columns': ['mass', 'colour'], 'values': [3, 'red']}]
+    """
+    if isinstance(value, list):
+        return [spell_out_rows(row) if isinstance(row, dict) else row for row in value]
+    if not isinstance(value, dict) or not value or _is_array(value):
+        return value
+    cells = list(value.values())
+    if all(isinstance(cell, list) and len(cell) == len(cells[0]) for cell in cells):  # an object of columns
+        cells = list(map(list, zip(*cells, strict=True)))
+    return {"columns": list(value), "values": cells}
+
+
+def _is_array(fields: dict[str, Any]) -> bool:
+    """A row's cells are never lists, so a column may well be called "shape" or "values"."""
+    return any(isinstance(fields.get(name), list) for name in ("shape", "columns", "values")) or (
+        "data" in fields and fields.keys() <= set(Array.__struct_fields__)
     )
-    return Array(columns=named.columns, values=cells(values).tolist())
 
 
 def unpack_vector(x: Vector | msgspec.Raw) -> Any:

@@ -16,7 +16,7 @@ from openknn.recognition.discovery.scale import link_radius
 from openknn.recognition.events import GroupFound
 from openknn.recognition.model import Model
 from openknn.recognition.points.examples import INFERRED, Examples
-from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY, Verdict, Verdicts
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY, Flaws, Verdict, Verdicts
 from openknn.records import BLANK, NO_SESSION, Record
 from openknn.settings import is_id
 
@@ -35,19 +35,21 @@ class Discoverer:
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def observe(self, vector: np.ndarray, record: Record | None) -> Verdict:
+    def observe(self, vector: np.ndarray, record: Record | None, flaws: Flaws | None = None) -> Verdict:
         model = self._model
         if model.observations is None:
             self._begin(vector)
         summary, evidence = model.scorer.one(vector)
-        verdict = model.verdict(summary, evidence)
+        verdict = model.verdict(summary, evidence, flaws)
         fields = verdict.summary
         fields["id"], group = self._note(vector, fields.item(), verdict.evidence, record)
         if group != NONE:
             fields["group"] = group
         return verdict
 
-    def observe_many(self, vectors: np.ndarray, records: list[Record | None] | None) -> Verdicts:
+    def observe_many(
+        self, vectors: np.ndarray, records: list[Record | None] | None, flaws: np.ndarray | None = None
+    ) -> Verdicts:
         """Judge and note each row in turn."""
         model, parts, start = self._model, [], 0
         if model.observations is None:
@@ -58,7 +60,9 @@ class Discoverer:
         records = records or [None] * len(vectors)
         while start < len(vectors):
             rows, changes, notes = slice(start, start + step), model.upkeep.changes, []
-            verdicts = model.verdicts(*model.scorer.many(vectors[rows]))
+            verdicts = model.verdicts(
+                *model.scorer.many(vectors[rows]), None if flaws is None else flaws[rows]
+            )
             summary = verdicts.summary
             for row in zip(vectors[rows], summary.tolist(), verdicts.evidence, records[rows], strict=True):
                 notes.append(self._note(*row))
@@ -68,7 +72,9 @@ class Discoverer:
             summary["id"][:count], summary["group"][:count] = np.array(notes).T
             parts.append(verdicts[:count])
             start += count
-        return _joined(parts)
+        verdicts = _joined(parts)
+        verdicts.flaws = flaws
+        return verdicts
 
     def groups(self) -> list[Group]:
         if self._model.observations is None:

@@ -1,0 +1,218 @@
+"""Rows with categories and blank cells, as the vectors that the rest of a model works on."""
+
+import logging
+import reprlib
+from collections.abc import Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from openknn.checks import MAX_WIDTH
+from openknn.errors import InputError
+from openknn.inputs.columns import Named, match
+from openknn.inputs.layout import Layout
+from openknn.inputs.rows import as_dicts, table_of_batch, table_of_row
+from openknn.labels import Label, as_label
+from openknn.recognition import filling
+from openknn.recognition.points import changes
+from openknn.recognition.verdict import KNOWN, NOVEL, OOD, Flaws
+
+if TYPE_CHECKING:
+    from openknn.recognition.model import Model
+
+_USUAL_FALSE_REJECT = 0.05
+_FEWEST_LONERS = 5  # categories with one example each, before they say that new ones are to be expected
+
+
+class Use(Enum):
+    """What a row is read for: a verdict alone, to be kept without a label, or to be an example."""
+
+    ASK, KEEP, LEARN = range(3)
+
+
+def read_one(model: "Model", x: Any, use: Use, label: Any) -> tuple[np.ndarray, Flaws | None] | None:
+    """A vector without gaps, and its row's flaws. None unless `x` is to be read by column name."""
+    layout = _layout_of(model)
+    if model.intake.encoder is not None or (model.scorer and layout is None):
+        return None
+    is_quick = layout and type(x) is dict and (use is Use.ASK or _takes_no_more(layout, x))
+    if layout and is_quick and (vector := layout.quick(x)) is not None:
+        return vector, None
+    if (table := table_of_row(x, layout and layout.names)) is None:
+        return None
+    vectors, flaws = _read(model, table, use)
+    if use is Use.LEARN:
+        vectors = fill_by_class(model, vectors, [as_label(label)])
+    return vectors[0], None if flaws is None else flaws[0]
+
+
+def read_many(model: "Model", X: Any, use: Use) -> tuple[np.ndarray, np.ndarray | None] | None:
+    """`read_one` for each row, except that rows to learn keep their gaps."""
+    layout = _layout_of(model)
+    if model.intake.encoder is not None or (model.scorer and layout is None):
+        return None
+    if layout and isinstance(X, list | tuple) and (rows := as_dicts(X)):
+        X = rows
+        is_quick = use is Use.ASK or all(_takes_no_more(layout, row) for row in X)
+        if is_quick and (vectors := layout.quick_many(X)) is not None:
+            return vectors, None
+    if hasattr(X, "to_list") or (table := table_of_batch(X, layout and layout.names)) is None:
+        return None
+    return _read(model, table, use, is_batch=True)
+
+
+def fill_by_class(model: "Model", vectors: np.ndarray, labels: Sequence[Label]) -> np.ndarray:
+    """Rows that were read to be learned, without their gaps."""
+    layout = model.intake.layout
+    if layout is None or not np.isnan(vectors).any():
+        return vectors
+    return filling.by_class(model.gallery, layout, vectors, labels, model.codebook.codes)
+
+
+def overrule(model: "Model", summary: Any, flaws: Flaws) -> None:
+    """Correct one verdict's fields, which were reached on a vector that hides these flaws."""
+    if model.size and (flaws.chance < 1 or flaws.is_thin):
+        summary["p_value"] = min(summary["p_value"], flaws.chance)
+        summary["novelty"] = max(summary["novelty"], np.nextafter(model.scorer.rule.threshold, np.inf))
+        if flaws.is_thin or summary["status"] == KNOWN:
+            summary["status"], summary["ambiguous"] = OOD if flaws.is_thin else NOVEL, False
+
+
+def drop_unused_categories(model: "Model") -> None:
+    """After points have gone: keep no word of a category that none of the others has."""
+    layout, reserve = _layout_of(model), model.upkeep.sample.reserve
+    if layout is None or not layout.flags:
+        return
+    parts = [model.gallery.rows("vectors"), *([reserve.examples.vectors] if reserve else [])]
+    is_stored = np.any([part.any(axis=0) for part in parts], axis=0)
+    unused = {flag for flag in layout.flags if not is_stored[flag]}
+    if unused and model.observations:
+        is_observed = model.observations.vectors(model.observations.ids).any(axis=0)
+        layout = layout.with_untaught(layout.untaught | unused)
+        unused = {flag for flag in unused if not is_observed[flag]}
+    if unused or layout is not model.intake.layout:
+        model.assign(intake=model.intake.under(layout.without(unused)))
+
+
+def _layout_of(model: "Model") -> Layout | None:
+    return model.intake.layout if model.scorer else None
+
+
+def _takes_no_more(layout: Layout, row: Any) -> bool:
+    """Whether a row that has the layout's columns can have nothing else for the model to keep."""
+    if layout.empty:
+        return False
+    return len(row) == len(layout.names) or all(type(row[key]) is str for key in row.keys() - layout.places)
+
+
+def _read(
+    model: "Model", table: Named, use: Use, is_batch: bool = False
+) -> tuple[np.ndarray, np.ndarray | None]:
+    layout = _layout_of(model)
+    cells = table.select(layout and layout.names)
+    if is_batch and cells.ndim != 2:
+        raise InputError("expected a batch, got one row; wrap it in a list")
+    if not cells.size:
+        return np.empty((0, model.width or 0)), None
+    if layout is None:
+        layout = _first_layout(model, table.columns, np.atleast_2d(cells), use)
+        cells = cells if layout.names == table.columns else table.select(layout.names)
+    elif use is not Use.ASK:
+        if use is Use.LEARN:
+            table.refuse_numbers_beside(layout.names)
+        layout = _make_room(model, layout, cells, use)
+    vectors = layout.vectors(cells)
+    is_blank = np.isnan(vectors[:, : len(layout.names)])
+    if use is Use.LEARN:
+        if (is_void := is_blank.sum(axis=1) + len(layout.empty) == len(layout.names)).any():
+            row = f"row {is_void.argmax()}" if is_batch else "the row"
+            raise InputError(f"{row} is blank in every column that the model uses; drop it")
+        _adopt(model, layout.with_untaught(flag for flag in layout.untaught if not vectors[:, flag].any()))
+        return vectors, None
+    flaws = _flaws(model, layout, np.atleast_2d(cells), vectors, is_blank)
+    return filling.by_likeness(model.gallery, layout, vectors) if is_blank.any() else vectors, flaws
+
+
+def _first_layout(model: "Model", names: list[str], cells: np.ndarray, use: Use) -> Layout:
+    match(names, names)  # refuses a name that is used twice
+    layout = Layout.of(names, cells)
+    if use is Use.ASK:
+        return layout
+    if left := [name for name in names if name not in layout.places]:
+        logging.getLogger("openknn").warning(
+            "not using the columns %s, which hold free text, ids or dates", reprlib.repr(left)
+        )
+    return _adopt(model, layout.with_untaught(layout.flags))
+
+
+def _make_room(model: "Model", old: Layout, cells: np.ndarray, use: Use) -> Layout:
+    """For the new categories of rows that are about to be kept, and for columns that were empty so far."""
+    rows = np.atleast_2d(cells)
+    layout = old.with_kinds(rows) if use is Use.LEARN or not model.size else old
+    can_widen = isinstance(model.options.metric, str | None)
+    layout = layout.with_categories(rows, model.next_id + len(rows), MAX_WIDTH if can_widen else old.width)
+    if layout is old:
+        return old
+    vectors = layout.vectors(cells)  # a refusal should come before the costly part
+    if layout.width > old.width:
+        model.widen(layout.width)
+    if begun := [layout.places[name] for name in sorted(old.empty - layout.empty - set(layout.categories))]:
+        _backfill(model, begun, np.nanmedian(vectors[:, begun], axis=0))
+    return _adopt(model, layout.with_untaught(old.untaught | (set(layout.flags) - set(old.flags))))
+
+
+def _backfill(model: "Model", positions: list[int], values: np.ndarray) -> None:
+    """Give a usual value to the examples from before a column had any. Observations from then go."""
+    if model.observations:
+        model.take_out(model.observations.ids)
+    examples, reserve = model.gallery.examples(np.arange(len(model.gallery))), model.upkeep.sample.reserve
+    examples.vectors[:, positions] = values
+    if reserve is not None:
+        reserved = reserve.examples.take(np.argsort(reserve.examples.ids))
+        reserved.vectors[:, positions] = values
+        model.tell(changes.Reembedded(reserved.ids, reserved.vectors))
+    model.start_over(examples)
+
+
+def _adopt(model: "Model", layout: Layout) -> Layout:
+    if layout is not model.intake.layout:
+        model.assign(intake=model.intake.under(layout))
+    return layout
+
+
+def _flaws(
+    model: "Model", layout: Layout, cells: np.ndarray, vectors: np.ndarray, is_blank: np.ndarray
+) -> np.ndarray | None:
+    is_unseen, chances = np.zeros_like(is_blank), np.ones(len(layout.names))
+    for flag in layout.doubtful if model.size else ():
+        if (has_it := vectors[:, flag] > 0).any() and not _count(model, [flag])[0]:
+            column = layout.owners[flag]
+            is_unseen[:, column] |= has_it
+            chances[column] = _chance_of_new(model, list(layout.categories[layout.names[column]].values()))
+    rows = np.flatnonzero((is_blank | is_unseen).any(axis=1))
+    if not len(rows):
+        return None
+    flaws, names = np.full(len(vectors), None, object), np.array(layout.names, object)
+    for row in rows.tolist():
+        missing, unseen = tuple(names[is_blank[row]]), is_unseen[row].nonzero()[0].tolist()
+        flaws[row] = Flaws(
+            missing,
+            {names[column]: str(cells[row, column]) for column in unseen},
+            min((float(chances[column]) for column in unseen), default=1.0),
+            2 * len(missing) > len(names) - len(layout.empty),
+        )
+    return flaws
+
+
+def _count(model: "Model", flags: list[int]) -> np.ndarray:
+    """How many examples have each of these flags."""
+    gallery = model.gallery
+    return np.count_nonzero(gallery.rows("vectors")[:, flags][gallery.column("codes") >= 0], axis=0)
+
+
+def _chance_of_new(model: "Model", flags: list[int]) -> float:
+    """That a known row has a new category in a column (Good 1953), or 1 where that is nothing strange."""
+    loners = int(np.count_nonzero(_count(model, flags) == 1))
+    is_usual = loners > (model.options.false_reject or _USUAL_FALSE_REJECT) * model.size
+    return 1.0 if is_usual and loners >= _FEWEST_LONERS else (loners + 1) / (model.size + 2)
