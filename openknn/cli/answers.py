@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from openknn.cli.rows import Batch, Rows
-from openknn.cli.tables import Writer
+from openknn.cli.rows import Rows
+from openknn.cli.sources import Source
+from openknn.cli.tables import Block, Writer
 from openknn.cli.terminal import counted, progress
 from openknn.recognition.verdict import KNOWN, NONE, SUMMARY, Status, Verdicts
 
@@ -20,21 +21,32 @@ def answer(
 ) -> str:
     """Write a verdict for each row as soon as it is known, and return a tally."""
     tally = np.zeros(len(Status), int)
+    count = 0  # of the rows that have been written
+
+    def blank() -> dict[str, Any]:
+        return _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), nearest, observing, rows.flaws)
+
+    def write_error(block: Block, message: str) -> None:
+        nonlocal count
+        columns = {name: [None] for name in blank()} | {"status": ["error"]}
+        reason = {"error": [message]} if out.format == "jsonl" else {}  # a table's header has no room for it
+        out.write(_ids(block, None, rows.id_columns, count, list(columns)) | columns | reason)
+        count += 1
+
+    rows.forgive(write_error)
     with progress("Judging") as bar:
         for batch in rows:
             with batch.placing_errors():
                 verdicts = judge(batch.X, **batch.marks)
             if sys.stdout.isatty():
                 bar.clear()
-            columns = _columns(verdicts, nearest, observing)
-            out.write(_ids(batch, rows.id_columns, int(tally.sum()), list(columns)) | columns)
+            columns = _columns(verdicts, nearest, observing, rows.flaws)
+            out.write(_ids(batch.block, batch.source, rows.id_columns, count, list(columns)) | columns)
+            count += len(verdicts)
             tally += np.bincount(verdicts.summary["status"], minlength=len(Status))
             bar.update(len(verdicts))
-    if not tally.any():
-        out.write(
-            {name: [] for name in rows.id_columns or ["row"]}
-            | _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), nearest, observing)
-        )
+    if not count:
+        out.write({name: [] for name in rows.id_columns or ["row"]} | blank())
     shares = ", ".join(f"{count:,} {status}" for status, count in zip(Status, tally.tolist(), strict=True))
     return f"{counted(int(tally.sum()), 'row')}: {shares}"
 
@@ -46,10 +58,11 @@ def label_series(labels: Sequence[Any]) -> pl.Series:
     return pl.Series(list(labels))
 
 
-def _ids(batch: Batch, ids: list[str], before: int, taken: list[str]) -> dict[str, Any]:
-    block = batch.block
-    if batch.source.name:
-        return {"file": [str(batch.source.path)] * len(block), "row": [str(line) for line in block.lines]}
+def _ids(
+    block: Block, source: Source | None, ids: list[str], before: int, taken: list[str]
+) -> dict[str, Any]:
+    if source and source.name:
+        return {"file": [str(source.path)] * len(block), "row": [str(line) for line in block.lines]}
     if not ids:
         return {"row": before + np.arange(1, len(block) + 1)}
     table = block.table
@@ -60,7 +73,7 @@ def _ids(batch: Batch, ids: list[str], before: int, taken: list[str]) -> dict[st
     }
 
 
-def _columns(verdicts: Verdicts, nearest: bool, observing: bool) -> dict[str, Any]:
+def _columns(verdicts: Verdicts, nearest: bool, observing: bool, flaws: list[str]) -> dict[str, Any]:
     summary = verdicts.summary
     _, firsts, positions = np.unique(summary["candidate"], return_index=True, return_inverse=True)
     labels = label_series([*verdicts[firsts].candidate, None])
@@ -73,7 +86,14 @@ def _columns(verdicts: Verdicts, nearest: bool, observing: bool) -> dict[str, An
     }
     if observing:
         columns |= {"observation": summary["id"], "group": pl.Series(summary["group"]).replace(NONE, None)}
-    return columns | (_nearest(verdicts) if nearest else {})
+    columns |= _nearest(verdicts) if nearest else {}
+    return columns | {name: _named_columns(verdicts, name) for name in flaws}
+
+
+def _named_columns(verdicts: Verdicts, field: str) -> pl.Series:
+    if verdicts.flaws is None:
+        return pl.repeat(None, len(verdicts), dtype=pl.String, eager=True)
+    return pl.Series([names or None for names in getattr(verdicts, field)], dtype=pl.List(pl.String))
 
 
 def _nearest(verdicts: Verdicts) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import polars as pl
 
@@ -11,15 +12,14 @@ from openknn.cli.tables.binary import Arrays
 from openknn.cli.tables.galleries import is_vector
 from openknn.cli.terminal import listed
 from openknn.errors import InputError
+from openknn.inputs.cells import ID_NAME, Kind, kind_of
 
-_ID_NAME = re.compile(
-    r"(?i)^(index|row|#|no\.?|unnamed: 0|__index_level_0__)$|(^|[\s_-])id$|(?-i:[a-z]I[dD])$"
-)
 _DATE_NAME = re.compile(r"(?i)(^|[\s_-])(date|datetime|timestamp)$")  # a spreadsheet may save one as a number
 # A number with a unit is a feature to correct, not text to pass over.
 _MEASURE = re.compile(r"[-+]?[$€£¥]?\s?\d[\d,]*(\.\d+)?\s?([^\W\d]{1,5}|[$€£¥°].?)?")
 PLACE = re.compile(r"\[\d+\]$")  # of a value in a column of vectors
 _SAMPLED_CELLS = 20_000
+_WORDS = pl.String, pl.Categorical, pl.Enum
 
 
 def named_by(patterns: Sequence[str], table: Table) -> list[str]:
@@ -35,7 +35,7 @@ def named_by(patterns: Sequence[str], table: Table) -> list[str]:
 def usual_ids(table: Table) -> list[str]:
     """The columns that look like identifiers, such as the index that pandas and R write without a name."""
     has_index = table.has_header and table.columns[0] in table.unnamed
-    return [name for at, name in enumerate(table.columns) if _ID_NAME.search(name) or (has_index and not at)]
+    return [name for at, name in enumerate(table.columns) if ID_NAME.search(name) or (has_index and not at)]
 
 
 def of_model(names: Sequence[str], table: Table) -> list[str]:
@@ -61,19 +61,48 @@ def candidates(table: Table, label: str | None, spare: Sequence[str]) -> list[st
     return columns
 
 
-def numeric(block: Block, columns: Sequence[str], tags: Sequence[str]) -> list[str]:
-    """The columns of vectors, or if there are none, of numbers other than `tags`."""
-    sample = block.frame.gather_every(max(len(block) // max(_SAMPLED_CELLS // len(columns), 12), 1))
+def usual(block: Block, columns: Sequence[str], tags: Sequence[str], with_categories: bool) -> list[str]:
+    """The columns of vectors, or if there are none, of numbers and categories other than `tags`."""
+    sample = _sample(block, columns)
     chosen = [name for name in columns if holds_vectors(sample[name])]
     tags = [*tags, "text"] if block.table.is_gallery else tags
     measures = [name for name in columns if name not in tags and not _DATE_NAME.search(name)]
-    chosen = chosen or [name for name in measures if holds_numbers(sample[name])]
+    chosen = chosen or [
+        name
+        for name in measures
+        if holds_numbers(sample[name]) or (with_categories and _holds_categories(block.frame[name]))
+    ]
     if not chosen:
         raise InputError(
             f"{block.table.name} has no numbers in {listed(columns)}; "
             "for text, make the model with --set encoder=NAME and choose the column with --features"
         )
     return chosen
+
+
+def worded(block: Block, columns: Sequence[str]) -> list[str]:
+    """Those of these columns that hold neither numbers nor vectors."""
+    sample = _sample(block, columns)
+    return [
+        name
+        for name in columns
+        if sample[name].dtype in _WORDS
+        and not (holds_vectors(sample[name]) or holds_numbers(sample[name]))
+        and not (numerals.are_blank(sample[name]).all() and not _holds_categories(block.frame[name]))
+    ]
+
+
+def _sample(block: Block, columns: Sequence[str]) -> pl.DataFrame:
+    return block.frame.gather_every(max(len(block) // max(_SAMPLED_CELLS // len(columns), 12), 1))
+
+
+def _holds_categories(cells: pl.Series) -> bool:
+    if cells.dtype not in _WORDS or holds_numbers(cells := cells.drop_nulls()):
+        return False
+    cells = cells.gather_every(1 + len(cells) // _SAMPLED_CELLS)
+    with suppress(InputError):  # a type that marks numerals as categories
+        return kind_of(cells.name, cells.to_list()) == Kind.CATEGORIES
+    return False
 
 
 def holds_vectors(cells: pl.Series) -> bool:

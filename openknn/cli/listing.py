@@ -1,6 +1,6 @@
 """A model's examples, fetched page by page and written as rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,11 +40,12 @@ def write(model: Any, out: Writer, is_export: bool, **filters: Any) -> int:
     """Write the examples, and return their number. An export has the types and the vectors too."""
     fields = [*_FIELDS, *["text"] * bool(model.options.get("keep_texts")), *exports.TYPE_COLUMNS * is_export]
     names, width, count = model.columns, model.width or 1, 0
+    worded = model.categories
     for page in pages(model, **filters):
         rows = [{name: _field(example, name) for name in fields} for example in page]
-        features = _features(page, names, width) if is_export else {}
+        features = _features(page, names, worded, width, out.format) if is_export else {}
         if out.format == "jsonl":
-            cells = {name: column.tolist() for name, column in features.items()}
+            cells = {name: column.to_list() for name, column in features.items()}
             out.write_objects(
                 [row | {name: cells[name][at] for name in cells} for at, row in enumerate(rows)]
             )
@@ -52,17 +53,35 @@ def write(model: Any, out: Writer, is_export: bool, **filters: Any) -> int:
             rows = list(map(exports.as_cells, rows))
             rows = list(map(_guarded, rows)) if is_export and out.format != "parquet" else rows
             frame = pl.DataFrame(rows, {name: _TYPES.get(name, pl.String) for name in fields})
-            out.write(frame.hstack([pl.Series(name, column) for name, column in features.items()]))
+            out.write(frame.hstack([column.alias(name) for name, column in features.items()]))
         count += len(page)
     return count
 
 
-def _features(examples: Sequence[Any], names: list[str] | None, width: int) -> dict[str, np.ndarray]:
+def _features(
+    examples: Sequence[Any], names: list[str] | None, worded: Container[str], width: int, format: str
+) -> dict[str, pl.Series]:
     """As float64, whose shortest digits read back exactly whatever the type was."""
+    if names and examples and examples[0].row is not None:
+        columns = {name: [example.row[name] for example in examples] for name in names}
+        return {
+            f"{exports.VECTOR}.{name}": _words(cells, format)
+            if name in worded
+            else pl.Series(cells, dtype=pl.Float64)
+            for name, cells in columns.items()
+        }
     vectors = np.array([example.vector for example in examples], float).reshape(len(examples), width)
     if not names:
-        return {exports.VECTOR: vectors}
-    return {f"{exports.VECTOR}.{name}": column for name, column in zip(names, vectors.T, strict=True)}
+        return {exports.VECTOR: pl.Series(vectors)}
+    return {
+        f"{exports.VECTOR}.{name}": pl.Series(column) for name, column in zip(names, vectors.T, strict=True)
+    }
+
+
+def _words(cells: list[Any], format: str) -> pl.Series:
+    return pl.Series(
+        cells if format in ("jsonl", "parquet") else list(map(exports.guarded, cells)), dtype=pl.String
+    )
 
 
 def _field(example: Any, name: str) -> Any:

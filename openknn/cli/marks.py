@@ -98,12 +98,17 @@ class Marks:
             return [name]
         prefix = f"{name or self._needs_refs}#" if name or self._needs_refs else ""
         return [
-            ref or self._numbered(prefix + digest(value)) for ref, value in zip(refs, values, strict=True)
+            ref or self._numbered(prefix + digest(repr(value.tolist()) if _has_words(value) else value))
+            for ref, value in zip(refs, values, strict=True)
         ]
 
     def _numbered(self, ref: str) -> str:
         self._copies[ref] += 1
         return ref if self._copies[ref] == 1 else f"{ref}-{self._copies[ref]}"
+
+
+def _has_words(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "O"
 
 
 def texts_of(cells: pl.Series) -> list[str]:

@@ -96,7 +96,7 @@ def new_model(settings: dict[str, Any]) -> "Recognizer":
 
 def size_of(model: Any) -> str:
     classes = counted(len(model.classes), "class", "classes")
-    return f"{counted(len(model), 'point')} of {counted(model.width or 0, 'feature')} in {classes}"
+    return f"{counted(len(model), 'point')} of {counted(len(model.columns or ()) or model.width or 0, 'feature')} in {classes}"
 
 
 def options_of(model: Any) -> dict[str, Any]:

@@ -143,8 +143,9 @@ def _line(point: Any, names: list[str] | None) -> str:
     session = None if point.session is None else f"session {point.session}"
     parts = [f"id {point.id}", *filter(None, [point.ref, point.text, meta, session])]
     if names or not (point.ref or point.text or meta):
-        values = [f"{value:.4g}" for value in point.vector[:_SHOWN_VALUES]]
+        cells = point.vector.tolist() if point.row is None else list(point.row.values())
+        values = [f"{cell:.4g}" if isinstance(cell, float) else cell or "" for cell in cells[:_SHOWN_VALUES]]
         if names:
             values = [f"{name}={value}" for name, value in zip(names, values, strict=False)]
-        parts.append(" ".join(values) + " ..." * (len(point.vector) > _SHOWN_VALUES))
+        parts.append(" ".join(values) + " ..." * (len(cells) > _SHOWN_VALUES))
     return " | ".join(part[:_SHOWN_CHARACTERS] + "..." * (len(part) > _SHOWN_CHARACTERS) for part in parts)

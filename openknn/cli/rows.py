@@ -1,7 +1,7 @@
 """Files as a model takes them: batches of vectors or texts, with their labels and ids."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +32,7 @@ _MESSAGE_ROWS = 250_000  # the most that a server takes at once
 
 @dataclass(frozen=True)
 class Batch:
-    values: np.ndarray  # a vector or a text for each row
+    values: np.ndarray  # a vector, a row of cells or a text for each row
     names: list[str] | None
     labels: Any
     block: Block
@@ -100,6 +100,7 @@ class Rows:
         self._is_labelled = "label" in reading
         self._needs_marks = self._is_labelled or bool(of_class) or is_observed
         self._label, self._labels = reading.pop("label", None), reading.pop("labels", None)
+        self._model, self._n_faults = model, 0
         self._encoder = model.options.get("encoder")
         self._vectors = Vectors(model, features, ignore)
         self._marks = Marks(id, session, in_session, meta, needs_refs)
@@ -117,6 +118,26 @@ class Rows:
             raise InputError(f"there are {count:,} rows but {len(labels):,} labels in {self._labels}{cure}")
         if self._is_labelled:
             self.spelling.mention_slips()
+
+    @property
+    def flaws(self) -> list[str]:
+        """The fields in which a verdict on these rows can name columns."""
+        return ["missing"] * bool(self._vectors.names) + ["unseen"] * bool(self._vectors.worded)
+
+    def forgive(self, report: Callable[[Block, str], None]) -> None:
+        """Go on past a row of standard input that cannot be read, and tell `report` of it in its turn."""
+
+        def on_fault(block: Block, message: str) -> None:
+            self._n_faults += 1
+            say(message)
+            report(block, message)
+
+        self._vectors.on_fault = on_fault
+
+    def finish(self) -> None:
+        """Fail if any row was forgiven. Call it when all that came of the others is safe."""
+        if self._n_faults:
+            raise InputError(f"{counted(self._n_faults, 'row')} of standard input could not be read")
 
     def lessons(self, is_remote: bool) -> Iterator[Lesson]:
         """The rows in large parts, since a model tunes itself better and less often on more rows at once."""
@@ -144,7 +165,15 @@ class Rows:
         return _joined(parts)
 
     def vectors(self, values: np.ndarray) -> np.ndarray:
-        """A batch's values, with texts encoded."""
+        """A batch's values, with texts and categories encoded and blanks filled in, for a model in memory."""
+        if (
+            values.ndim == 2
+            and (names := self._vectors.names)
+            and (self._vectors.worded or np.isnan(values).any())
+        ):
+            from openknn.recognition.keeper import vectors_of
+
+            return vectors_of(self._model, Named(names, values))
         return np.asarray(text.encode(self._encoder, values.tolist())) if values.ndim == 1 else values
 
     def _tables(self) -> Iterator[tuple[Source, Table]]:
@@ -158,6 +187,7 @@ class Rows:
                     expected,
                     may_be_prose=self._may_be_prose(source),
                     gallery=gallery,
+                    forgives=self._vectors.on_fault is not None and str(source.path) == "-",
                     **self._reading,
                 ) as table:
                     yield source, Export(table) if is_export(table.columns) else table

@@ -1,6 +1,6 @@
 """A model's input, taken from the feature columns of a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,17 @@ from openknn.cli.features import (
     holds_numbers,
     holds_vectors,
     named_by,
-    numeric,
     of_model,
+    usual,
     usual_ids,
+    worded,
 )
 from openknn.cli.tables import Block, Table
 from openknn.cli.tables.binary import Arrays
 from openknn.cli.tables.exports import VECTOR, Export
+from openknn.cli.tables.objects import Objects
 from openknn.cli.tables.reading import STANDARD_INPUT
+from openknn.cli.tables.table import RowError
 from openknn.cli.terminal import listed, say
 from openknn.errors import InputError
 from openknn.inputs.columns import Named, column_key
@@ -34,7 +37,9 @@ class Vectors:
         self.is_text = isinstance(model.options.get("encoder"), str)
         self.is_learning = False
         self.names: list[str] | None = model.columns
-        self._width: int | None = model.width
+        self._width: int | None = len(self.names) if self.names else model.width
+        self.worded = set(model.categories) if self.names else set()  # the columns that are read as text
+        self.on_fault: Callable[[Block, str], None] | None = None  # for a row of a table that forgives
         self._left_out: set[str] = set()
 
     @property
@@ -58,7 +63,26 @@ class Vectors:
         for block in blocks:
             if not is_settled:
                 columns, is_settled = self._usual_columns(block, columns, tags), True
-            yield block, self._values(block, columns)
+            yield from self._readable(block, columns)
+
+    def _readable(self, block: Block, columns: list[str]) -> Iterator[tuple[Block, np.ndarray]]:
+        """The block with its values. If it has faulty rows, it is halved until each of those is alone."""
+        faults = block.table.faults
+        try:
+            if faults and (lines := faults.keys() & block.lines.tolist()):
+                raise RowError(str(faults.pop(lines.pop())) if len(block) == 1 else "")
+            values = self._values(block, columns)
+        except RowError as error:
+            if faults is None or self.on_fault is None:
+                raise
+            if len(block) == 1:
+                self.on_fault(block, str(error))
+                return
+        else:
+            yield block, values
+            return
+        yield from self._readable(block[: len(block) // 2], columns)
+        yield from self._readable(block[len(block) // 2 :], columns)
 
     def _columns(
         self, table: Table, label: str | None, spare: list[str], tags: list[str]
@@ -71,6 +95,9 @@ class Vectors:
         if isinstance(table, Export) and (not self.names or table.features == [VECTOR]):
             return [name for name in table.features if name not in spare], True
         if self.names and table.has_header and not _is_positional(table, self.keys):
+            if isinstance(table, Objects) and table.faults is not None:  # a stream's first row may lack keys
+                if 2 * len(self.keys.intersection(map(column_key, table.columns))) >= len(self.keys):
+                    table.expect(name for name in self.names if not PLACE.search(name))
             chosen = of_model(self.names, table)
             accounted = {*chosen, *spare, *tags}
             if self.is_learning:
@@ -82,7 +109,7 @@ class Vectors:
     def _usual_columns(self, block: Block, columns: list[str], tags: list[str]) -> list[str]:
         table = block.table
         if not self.is_text or any(holds_vectors(block.frame[name]) for name in columns):
-            chosen = numeric(block, columns, tags)
+            chosen = usual(block, columns, tags, table.has_header and self._width is None)
             told = {*chosen, *table.unnamed.intersection(tags)}  # an index has no name to tell the user
             left = [
                 name for name in columns if name not in told and not (table.is_gallery and name == "label")
@@ -133,19 +160,42 @@ class Vectors:
                     texts.is_null().arg_true()[0], first.name, "the text is empty; drop the row"
                 )
             return texts.to_numpy()
-        values = block.numbers(columns)
         names = _names_of(block, columns) if block.table.has_header else None
+        if names and self._width is None:
+            self.worded = set(worded(block, columns))
+        is_by_name = bool(names and (self.names or self._width is None))
+        values = self._cells(block, columns) if is_by_name else block.numbers(columns)
         if self._width is None:
             block.table.check_unique(columns)
             self.names, self._width = names, values.shape[1]
         elif names and self.names:
             values = Named(names, values).select(self.names)
         if values.shape[1] != self._width:
-            raise InputError(
+            raise (RowError if holds_vectors(first) else InputError)(
                 f"the model takes {self._width:,} values a row, but {block.table.name} gives "
                 f"{values.shape[1]:,} (in {listed(columns)}); choose columns with --features or --ignore"
             )
         return values
+
+    def _cells(self, block: Block, columns: list[str]) -> np.ndarray:
+        """Numbers, with NaN for a blank. Beside categories they are objects."""
+        keys = set(map(column_key, self.worded))
+        is_worded = [bool(keys) and column_key(name) in keys for name in columns]
+        if not any(is_worded):
+            return block.numbers(columns, may_be_blank=True)
+        return np.hstack(
+            [
+                _words(block, name) if has_words else block.numbers([name], may_be_blank=True).astype(object)
+                for name, has_words in zip(columns, is_worded, strict=True)
+            ]
+        )
+
+
+def _words(block: Block, column: str) -> np.ndarray:
+    cells = block.frame[column]
+    if cells.dtype.is_nested():
+        raise block.fault(0, column, "expected a category, got a list; give one value a cell")
+    return np.array(cells.to_list(), object)[:, None]
 
 
 def _is_positional(table: Table, keys: frozenset[str]) -> bool:

@@ -18,7 +18,7 @@ ID_NAME = re.compile(
 )
 MOST_CATEGORIES = 256  # in one column
 
-_FEWEST_IDS = 16  # so many values, if they hardly recur, are no categories
+_FEWEST_IDS, _FEWEST_UNIQUE = 16, 6  # so many values are no categories if they hardly recur, or never
 _MOST_WORDS, _MOST_CHARACTERS = 4, 64  # of a usual category
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4}|\d\d?:\d\d")
 _NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -82,14 +82,15 @@ def kind_of(name: str, cells: Sequence[Any]) -> Kind:
     distinct = set(texts)
     is_prose = 2 * sum(map(_is_prose, distinct)) > len(distinct) and 2 * len(distinct) > len(texts)
     is_dates = all(map(_MOMENT.match, distinct))
-    if ID_NAME.search(name) or is_prose or is_dates:
+    if ID_NAME.search(name) or name.lower() == "text" or is_prose or is_dates:
         return Kind.TEXT
     if 2 * len(numerals := list(filter(_NUMERAL.fullmatch, texts))) > len(filled):
         raise InputError(
             f"column {name!r} holds numbers as text, such as {reprlib.repr(numerals[0])}; "
             "convert them, or put a letter in front if they are categories"
         )
-    return Kind.TEXT if are_ids(len(distinct), len(texts)) else Kind.CATEGORIES
+    never_recur = len(distinct) == len(texts) >= _FEWEST_UNIQUE
+    return Kind.TEXT if never_recur or are_ids(len(distinct), len(texts)) else Kind.CATEGORIES
 
 
 def are_ids(n_distinct: int, n_rows: int) -> bool:

@@ -6,12 +6,20 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from openknn.errors import InputError
 from openknn.inputs.columns import Named, as_named, column_key, match
 
 _ALIKE = 0.8  # how close a stray key must be to an absent one to pass for a slip of the pen
+
+
+class Gappy(msgspec.Struct):
+    """A vector or a batch that goes by position, yet may have NaN under the `names` of its first values."""
+
+    names: list[str]
+    values: np.ndarray
 
 
 def table_of_row(x: Any, wanted: Sequence[str] | None) -> Named | None:

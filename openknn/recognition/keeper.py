@@ -1,4 +1,4 @@
-"""What a journal needs of a Recognizer, beyond its verbs."""
+"""What a journal or an adapter needs of a Recognizer, beyond its verbs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from openknn.recognition import editing
 from openknn.recognition.model import Model
 from openknn.recognition.recognizer import Recognizer
 from openknn.records import Record
-from openknn.transactions import changing
+from openknn.transactions import changing, reading
 
 Key = int | str  # an id or a ref
 
@@ -20,6 +20,11 @@ Key = int | str  # an id or a ref
 def encode(recognizer: Recognizer, items: list[Any]) -> Any:
     """What the recognizer's encoder makes of these items."""
     return recognizer._model.intake.encoded(items)
+
+
+def vectors_of(recognizer: Recognizer, X: Any) -> np.ndarray:
+    """The vectors by which the recognizer would judge these rows."""
+    return reading(lambda recognizer: recognizer._model.read_many(X)[0])(recognizer)
 
 
 class Keeper:

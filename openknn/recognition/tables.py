@@ -12,7 +12,7 @@ from openknn.checks import MAX_WIDTH
 from openknn.errors import InputError
 from openknn.inputs.columns import Named, match
 from openknn.inputs.layout import Layout
-from openknn.inputs.rows import as_dicts, table_of_batch, table_of_row
+from openknn.inputs.rows import Gappy, as_dicts, table_of_batch, table_of_row
 from openknn.labels import Label, as_label
 from openknn.recognition import filling
 from openknn.recognition.points import changes
@@ -34,14 +34,17 @@ class Use(Enum):
 def read_one(model: "Model", x: Any, use: Use, label: Any) -> tuple[np.ndarray, Flaws | None] | None:
     """A vector without gaps, and its row's flaws. None unless `x` is to be read by column name."""
     layout = _layout_of(model)
-    if model.intake.encoder is not None or (model.scorer and layout is None):
+    if model.intake.encoder is not None or (model.scorer and layout is None and type(x) is not Gappy):
         return None
     is_quick = layout and type(x) is dict and (use is Use.ASK or _takes_no_more(layout, x))
     if layout and is_quick and (vector := layout.quick(x)) is not None:
         return vector, None
-    if (table := table_of_row(x, layout and layout.names)) is None:
+    if type(x) is Gappy:
+        vectors, flaws = _read_gappy(model, x, use)
+    elif (table := table_of_row(x, layout and layout.names)) is not None:
+        vectors, flaws = _read(model, table, use)
+    else:
         return None
-    vectors, flaws = _read(model, table, use)
     if use is Use.LEARN:
         vectors = fill_by_class(model, vectors, [as_label(label)])
     return vectors[0], None if flaws is None else flaws[0]
@@ -49,6 +52,8 @@ def read_one(model: "Model", x: Any, use: Use, label: Any) -> tuple[np.ndarray, 
 
 def read_many(model: "Model", X: Any, use: Use) -> tuple[np.ndarray, np.ndarray | None] | None:
     """`read_one` for each row, except that rows to learn keep their gaps."""
+    if type(X) is Gappy:
+        return _read_gappy(model, X, use)
     layout = _layout_of(model)
     if model.intake.encoder is not None or (model.scorer and layout is None):
         return None
@@ -64,9 +69,9 @@ def read_many(model: "Model", X: Any, use: Use) -> tuple[np.ndarray, np.ndarray 
 
 def fill_by_class(model: "Model", vectors: np.ndarray, labels: Sequence[Label]) -> np.ndarray:
     """Rows that were read to be learned, without their gaps."""
-    layout = model.intake.layout
-    if layout is None or not np.isnan(vectors).any():
+    if not np.isnan(vectors.max(initial=0)):
         return vectors
+    layout = model.intake.layout or Layout([""] * vectors.shape[1], vectors.shape[1])
     return filling.by_class(model.gallery, layout, vectors, labels, model.codebook.codes)
 
 
@@ -123,14 +128,27 @@ def _read(
             table.refuse_numbers_beside(layout.names)
         layout = _make_room(model, layout, cells, use)
     vectors = layout.vectors(cells)
-    is_blank = np.isnan(vectors[:, : len(layout.names)])
     if use is Use.LEARN:
-        if (is_void := is_blank.sum(axis=1) + len(layout.empty) == len(layout.names)).any():
+        if (is_void := np.isnan(vectors).sum(axis=1) + len(layout.empty) == len(layout.names)).any():
             row = f"row {is_void.argmax()}" if is_batch else "the row"
             raise InputError(f"{row} is blank in every column that the model uses; drop it")
         _adopt(model, layout.with_untaught(flag for flag in layout.untaught if not vectors[:, flag].any()))
         return vectors, None
-    flaws = _flaws(model, layout, np.atleast_2d(cells), vectors, is_blank)
+    return _judged(model, layout, np.atleast_2d(cells), vectors)
+
+
+def _read_gappy(model: "Model", rows: Gappy, use: Use) -> tuple[np.ndarray, np.ndarray | None]:
+    vectors = np.atleast_2d(rows.values)
+    if use is Use.LEARN:
+        return vectors, None
+    return _judged(model, Layout(rows.names, vectors.shape[1]), vectors, vectors)
+
+
+def _judged(
+    model: "Model", layout: Layout, cells: np.ndarray, vectors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    is_blank = np.isnan(vectors[:, : len(layout.names)])
+    flaws = _flaws(model, layout, cells, vectors, is_blank)
     return filling.by_likeness(model.gallery, layout, vectors) if is_blank.any() else vectors, flaws
 
 

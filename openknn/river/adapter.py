@@ -1,10 +1,12 @@
 """What the river estimators share: a Recognizer that is fed from dicts."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
+from openknn.inputs.cells import is_blank
+from openknn.inputs.columns import Named
 from openknn.labels import Label
 from openknn.recognition.recognizer import Recognizer
 from openknn.recognition.verdict import Verdict, Verdicts
@@ -14,7 +16,11 @@ _FEWEST_TOGETHER = 256  # smaller batches go row by row, and so give the very mo
 
 
 class Adapter:
-    """Holds `recognizer`, whose verbs that take no vector, such as `forget`, may be called freely."""
+    """Holds `recognizer`, whose verbs that take no vector, such as `forget`, may be called freely.
+
+    If the first rows have categories or blanks, all go to it as they are. If not, their keys may come and
+    go, as a bag of words' do, and `Features` places them.
+    """
 
     def __init__(self, seed: int | None, options: dict[str, Any], **defaults: Any) -> None:
         self.seed, self.options = seed, options
@@ -23,15 +29,47 @@ class Adapter:
 
     def recognize_one(self, x: Mapping[Any, Any]) -> Verdict:
         """The whole verdict on a dict: its status, p-value, neighbours and more."""
-        return self.recognizer.recognize(self._features.read(x))
+        return self.recognizer.recognize(self._read(x))
 
     def recognize_many(self, X: Any) -> Verdicts:
         """The verdict on each row of a frame."""
-        return self.recognizer.recognize_many(self._features.read_many(X))
+        return self.recognizer.recognize_many(self._read_many(X))
 
-    def _teach_many(self, vectors: np.ndarray, labels: list[Label], weights: np.ndarray) -> None:
-        if len(vectors) >= _FEWEST_TOGETHER:
+    def _read(self, x: Mapping[Any, Any]) -> Any:
+        if self._features.has_begun or not hasattr(x, "items"):
+            return self._features.read(x)
+        return x if self.recognizer.width else np.ones(1)  # an empty model has one answer for all
+
+    def _admit(self, x: Mapping[Any, Any], founds_class: bool = False) -> Any:
+        if self._features.has_begun or not hasattr(x, "items"):
+            return self._features.admit(x, founds_class)
+        if self.recognizer.width or any(isinstance(cell, str) or is_blank(cell) for cell in x.values()):
+            return x
+        return self._features.admit(x, founds_class)
+
+    def _read_many(self, X: Any) -> Any:
+        return _named(X) if self._goes_by_name(X) else self._features.read_many(X)
+
+    def _admit_many(self, X: Any, founders: Container[int] = ()) -> Any:
+        return _named(X) if self._goes_by_name(X) else self._features.admit_many(X, founders)
+
+    def _goes_by_name(self, X: Any) -> bool:
+        if self._features.has_begun or not hasattr(X, "columns") or hasattr(X, "sparse"):
+            return False
+        if self.recognizer.width:
+            return True
+        cells = _named(X).select()
+        if cells.dtype.kind in "biuf":
+            return bool(0 < np.isnan(cells).sum() < cells.size / 2)  # with more, it is a bag of words
+        return any(isinstance(cell, str) for cell in cells.flat)
+
+    def _teach_many(self, vectors: Any, labels: list[Label], weights: np.ndarray) -> None:
+        if len(labels) >= _FEWEST_TOGETHER or not isinstance(vectors, np.ndarray):
             self.recognizer.learn_many(vectors, labels, weights)
         else:
             for vector, label, weight in zip(vectors, labels, weights, strict=True):
                 self.recognizer.learn(vector, label, weight)
+
+
+def _named(frame: Any) -> Named:
+    return Named(list(map(str, frame.columns)), frame)

@@ -6,6 +6,8 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
+from openknn.inputs.rows import Gappy
+from openknn.recognition.keeper import vectors_of
 from openknn.recognition.scoring.remoteness import Remoteness
 from openknn.river.adapter import Adapter
 
@@ -37,22 +39,28 @@ class NoveltyDetector(Adapter, base.AnomalyDetector):
         self._remoteness = Remoteness()
 
     def learn_one(self, x: dict) -> None:
-        vector = self._features.admit(x)
+        vector = self._admit(x)
         self.recognizer.learn(vector, "normal")
-        self._remoteness.learn(vector)
+        self._remoteness.learn(self._as_vector(vector))
 
     def score_one(self, x: dict) -> float:
-        vector = self._features.read(x)
-        return max(1 - self.recognizer.recognize(vector).p_value, self._remoteness.share_nearer(vector))
+        vector = self._read(x)
+        remote = self._remoteness.share_nearer(self._as_vector(vector))
+        return max(1 - self.recognizer.recognize(vector).p_value, remote)
 
     def learn_many(self, X: Any) -> None:
-        vectors = self._features.admit_many(X)
-        self._teach_many(vectors, ["normal"] * len(vectors), np.ones(len(vectors)))
-        for vector in vectors:
+        vectors = self._admit_many(X)
+        self._teach_many(vectors, ["normal"] * len(X), np.ones(len(X)))
+        for vector in vectors_of(self.recognizer, vectors):
             self._remoteness.learn(vector)
 
     def score_many(self, X: Any) -> Any:
-        vectors = self._features.read_many(X)
-        remote = [self._remoteness.share_nearer(vector) for vector in vectors]
+        vectors = self._read_many(X)
+        remote = [self._remoteness.share_nearer(vector) for vector in vectors_of(self.recognizer, vectors)]
         scores = np.maximum(1 - self.recognizer.recognize_many(vectors).p_value, remote)
         return dataframe.to_native_series(scores, name=None, like=dataframe.into_frame(X))
+
+    def _as_vector(self, row: Any) -> np.ndarray:
+        if isinstance(row, np.ndarray):
+            return row
+        return vectors_of(self.recognizer, row if isinstance(row, Gappy) else [row])[0]

@@ -58,11 +58,11 @@ class OpenSetClassifier(Adapter, base.Classifier):
     def learn_one(self, x: dict, y: Any, w: float = 1.0) -> None:
         if type(y) not in (str, int, bool) or w != 1:  # checked first, since admitting a dict may add columns
             y, w = as_label(_whole(y)), as_weight(w)
-        self.recognizer.learn(self._features.admit(x, y not in self._seen), y, w)
+        self.recognizer.learn(self._admit(x, y not in self._seen), y, w)
         self._seen.add(y)
 
     def predict_one(self, x: dict, **kwargs: Any) -> Any:
-        verdict = self.recognizer.recognize(self._features.read(x))
+        verdict = self.recognizer.recognize(self._read(x))
         label = verdict.label if self.abstain else verdict.candidate
         return self.unknown_label if label is None else label
 
@@ -89,7 +89,7 @@ class OpenSetClassifier(Adapter, base.Classifier):
         Codebook(self.recognizer.classes).check(labels)
         weights = as_weights(w, len(X))
         founders = {label: row for row, label in reversed(list(enumerate(labels))) if label not in self._seen}
-        self._teach_many(self._features.admit_many(X, set(founders.values())), labels, weights)
+        self._teach_many(self._admit_many(X, set(founders.values())), labels, weights)
         self._seen.update(founders)
 
     def predict_many(self, X: Any) -> Any:

@@ -45,10 +45,10 @@ class OpenSetClusterer(Adapter, base.Clusterer):
         return len(self.recognizer.classes) + len(forming)
 
     def learn_one(self, x: dict) -> None:
-        self.recognizer.observe(self._features.admit(x))
+        self.recognizer.observe(self._admit(x))
 
     def predict_one(self, x: dict) -> Any:
-        vector = self._features.read(x)
+        vector = self._read(x)
         verdict = self.recognizer.recognize(vector)
         if verdict.label is None:
             if self.abstain:

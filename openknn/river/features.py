@@ -18,6 +18,7 @@ from scipy import sparse
 
 from openknn.checks import MAX_MAGNITUDE, MAX_WIDTH
 from openknn.errors import InputError, LimitError
+from openknn.inputs.rows import Gappy
 from openknn.search.space import quick_vector
 
 MOST_SPARE = 1_024  # columns for the keys that the first dict lacked
@@ -38,8 +39,8 @@ class Features:
     over that block with random signs, which nearly keeps distances, and nothing is kept about them.
 
     An absent key, None and NaN count as zero, except in a table: a stream whose first dicts all had the
-    same keys. There they count as a usual value, so that a reading which fails, or a sensor which is
-    added, does not put a row far from all that was learned. Zero stays where the keys themselves may tell
+    same keys. There they are gaps, for the model to fill in, and a key that is added counts from its
+    first value, so that it does not put a row far from all that was learned. Zero stays where the keys themselves may tell
     classes apart: in a dict that lacks most of the table's, and for a key that a new class brings or lacks.
 
     Examples
@@ -56,7 +57,8 @@ class Features:
         self._model = model
         self._columns: dict[Hashable, int] = {}
         self._n_first = 0
-        self._usual = np.zeros(0)  # what an absent key counts as, by column
+        self._usual = np.zeros(0)  # the first value of each key that joined a table, by column
+        self._is_reading = np.zeros(0, bool)  # for each of a table's first keys: whether its absence is a gap
         self._trial: list[np.ndarray] | None = []
         self._is_table = False
         self._pick: Any = None
@@ -69,15 +71,19 @@ class Features:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last": (None, None)}
 
-    def read(self, x: Mapping[Any, Any]) -> np.ndarray:
+    @property
+    def has_begun(self) -> bool:
+        return bool(len(self._usual))
+
+    def read(self, x: Mapping[Any, Any]) -> np.ndarray | Gappy:
         """The vector for a query."""
         vector = self._complete(x)
         if vector is None:
-            return self._partial(_checked(x))
+            return self._marked(self._partial(_checked(x), x))
         self._last = dict(x), vector
         return vector
 
-    def admit(self, x: Mapping[Any, Any], founds_class: bool = False) -> np.ndarray:
+    def admit(self, x: Mapping[Any, Any], founds_class: bool = False) -> np.ndarray | Gappy:
         """The vector for a dict that the model is about to learn, perhaps as the first of its class."""
         (asked, vector), self._last = self._last, (None, None)
         if asked is None or type(x) is not dict or not _are_equal(x, asked):
@@ -86,19 +92,21 @@ class Features:
             values = _checked(x)
             self._place(values, self._fits_table(values) and not founds_class)
             if founds_class and self._is_table:
-                self._usual[: self._n_first] *= [key in values for key in self._first_keys()]
-            vector = self._partial(values)
+                self._is_reading &= [key in x for key in self._first_keys()]
+            vector = self._partial(values, x)
+            if isinstance(marked := self._marked(vector), Gappy):
+                return marked
             if len(values) != len(vector):
                 self._trial = None
         if self._trial is not None:
             self._note(self._trial, vector)
         return vector
 
-    def read_many(self, X: Any) -> np.ndarray:
+    def read_many(self, X: Any) -> np.ndarray | Gappy:
         """`read` for each row of a frame."""
         return self._many(X, lambda row, _: self.read(row), 0)
 
-    def admit_many(self, X: Any, founders: Container[int] = ()) -> np.ndarray:
+    def admit_many(self, X: Any, founders: Container[int] = ()) -> np.ndarray | Gappy:
         """`admit` for each row of a frame, or for none if one is refused. `founders` are row numbers."""
         return self._many(X, lambda row, number: self.admit(row, number in founders), _TRIAL)
 
@@ -113,11 +121,15 @@ class Features:
             return None
         return vector if len(vector) == self._n_first else self._shifted(vector)
 
-    def _partial(self, values: dict[Hashable, float]) -> np.ndarray:
+    def _partial(self, values: dict[Hashable, float], x: Mapping[Any, Any]) -> np.ndarray:
         if not len(self._usual):
             return np.ones(1)  # nothing has been learned, so any vector gets the same answer
         fits_table, columns, unplaced = self._fits_table(values), self._columns, {}
         vector = self._usual.copy() if fits_table else np.zeros(len(self._usual))
+        if fits_table:
+            vector[: self._n_first][self._is_reading] = np.nan
+        if len(x) > len(values) and self._takes_blanks(values):
+            vector[: self._n_first][[key in x for key in self._first_keys()]] = np.nan
         for key, value in values.items():
             if key in columns:
                 vector[columns[key]] = value
@@ -136,8 +148,19 @@ class Features:
     def _first_keys(self) -> Iterator[Hashable]:
         return itertools.islice(self._columns, self._n_first)
 
+    def _marked(self, vectors: np.ndarray) -> np.ndarray | Gappy:
+        has_gaps = np.isnan(vectors[..., : self._n_first]).any()
+        return Gappy(list(map(str, self._first_keys())), vectors) if has_gaps else vectors
+
     def _fits_table(self, values: dict[Hashable, float]) -> bool:
-        return self._is_table and 2 * sum(key in values for key in self._first_keys()) >= self._n_first
+        return self._is_table and self._has_most_keys(values)
+
+    def _takes_blanks(self, values: dict[Hashable, float]) -> bool:
+        """Whether None and NaN are gaps. In a frame of bags of words, they are absent keys."""
+        return self._is_table or (self._trial is not None and self._has_most_keys(values))
+
+    def _has_most_keys(self, values: dict[Hashable, float]) -> bool:
+        return 2 * sum(key in values for key in self._first_keys()) >= self._n_first
 
     def _shifted(self, vectors: np.ndarray) -> np.ndarray:
         """Rows from before a key came hold zero for it, so zero must stand for its usual value."""
@@ -175,23 +198,24 @@ class Features:
         if len(trial) == _TRIAL:
             rows, self._trial = np.array(trial), None
             if np.ptp(rows, axis=0).any():
-                self._is_table, self._usual = True, np.median(rows, axis=0) * (rows != 1).any(axis=0)
+                self._is_table, self._is_reading = True, (rows != 1).any(axis=0)
 
-    def _many(self, X: Any, convert: Callable[..., np.ndarray], n_singly: int) -> np.ndarray:
+    def _many(self, X: Any, convert: Callable[..., Any], n_singly: int) -> np.ndarray | Gappy:
         keys, values = _unpacked(X)
         is_whole = isinstance(values, np.ndarray) and not np.isnan(values).any()
         vectors = []
         for number, row in enumerate(_dicts(keys, values)):
             if number == n_singly and is_whole and self._columns.keys() == set(keys):
                 break
-            vectors.append(convert(row, number))
+            vector = convert(row, number)
+            vectors.append(vector.values if isinstance(vector, Gappy) else vector)
         matrix = np.zeros((values.shape[0], max(len(self._usual), 1)))
         for number, vector in enumerate(vectors):
             matrix[number, : len(vector)] = vector
         if len(rest := matrix[len(vectors) :]):
             rest[:, : len(keys)] = values[len(vectors) :, np.argsort([self._columns[key] for key in keys])]
             self._shifted(rest)
-        return matrix
+        return self._marked(matrix)
 
 
 def _are_equal(x: dict, other: dict) -> bool:
@@ -213,7 +237,7 @@ def _checked(x: Mapping[Any, Any]) -> dict[Hashable, float]:
             if isinstance(value, complex) or not isinstance(value, numbers.Number | np.bool_):
                 raise InputError(
                     f"feature {reprlib.repr(key)} is {reprlib.repr(value)}, not a number; "
-                    "encode it first, such as with river's OneHotEncoder or TFIDF"
+                    "encode it first, such as with river's TFIDF. A key of categories must be in the first dict"
                 )
             value = math.inf if isinstance(value, int) and abs(value) > MAX_MAGNITUDE else float(value)  # type: ignore[arg-type]
         if -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from openknn.errors import LimitError
-from openknn.inputs.columns import Named
+from openknn.inputs.columns import Named, as_named
 from openknn.recognition.options import Options
 from openknn.recognition.recognizer import Recognizer
 from openknn.recognition.verdict import Verdicts
@@ -43,6 +43,12 @@ class Adapter(BaseEstimator):
         return tags
 
     def _validated(self, *data: Any, reset: bool) -> Any:
+        if _is_untidy(X := data[0]):
+            validate_data(self, *data, reset=reset, skip_check_array=True)
+            if len(data) == 1:
+                return X
+            check_consistent_length(*data)
+            return X, column_or_1d(data[1], warn=True)
         # The Recognizer refuses NaN and infinity too, but scikit-learn's checks want their own wording.
         return validate_data(self, *data, reset=reset, accept_sparse="csr")
 
@@ -57,6 +63,8 @@ class Adapter(BaseEstimator):
         self._sketch = _sketch(X.shape[1], seed) if is_wide else None
 
     def _rows(self, X: Any) -> Any:
+        if hasattr(X, "columns"):
+            return X
         if self._sketch is not None:
             return X.astype(np.float32) @ self._sketch
         if sparse.issparse(X) and X.shape[0] * X.shape[1] > _MOST_CELLS:
@@ -69,6 +77,14 @@ class Adapter(BaseEstimator):
             if hasattr(self, "feature_names_in_") and not sparse.issparse(X)
             else X
         )
+
+
+def _is_untidy(X: Any) -> bool:
+    """Whether this is a frame with named columns that has more than numbers, such as categories or blanks."""
+    if not hasattr(X, "columns") or hasattr(X, "sparse") or (named := as_named(X)) is None:
+        return False
+    cells = named.select()
+    return cells.dtype.kind not in "biuf" or bool(np.isnan(cells).any())
 
 
 def _sketch(width: int, seed: int) -> sparse.csr_array:

@@ -58,7 +58,11 @@ class NoveltyDetector(OutlierMixin, Adapter):
         novelty, nearest = verdicts.novelty, verdicts.evidence[:, 0]
         is_stored = nearest["distance"] == 0
         if is_stored.any() and len(self.recognizer_) > 1:
-            novelty[is_stored] = self.recognizer_.held_out_novelty(nearest["id"][is_stored])
+            held_out = self.recognizer_.held_out_novelty(nearest["id"][is_stored])
+            is_ood = (
+                verdicts.status[is_stored] == "ood"
+            )  # filling in has made a copy of a row with too little
+            novelty[is_stored] = np.where(is_ood, np.maximum(novelty[is_stored], held_out), held_out)
         return -novelty
 
     def decision_function(self, X: Any) -> np.ndarray:

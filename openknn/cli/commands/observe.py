@@ -47,6 +47,7 @@ def observe(
             ) from None
         count = len(model.groups())
     say(f"{tally}. {place} has {counted(count, 'group')} of novel rows.")
+    rows.finish()
 
 
 def _observe(model: Any, told: set[str], X: Any, weights: Any = None, **marks: Any) -> Any:

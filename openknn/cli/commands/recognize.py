@@ -34,5 +34,7 @@ def recognize(
 
     options.spare_inputs(output, place, *files)
     with models.consulting(place) as model, write_table(output, format) as out:
-        tally = answer(Rows(files, model, **columns), model.recognize_many, out, nearest)
+        rows = Rows(files, model, **columns)
+        tally = answer(rows, model.recognize_many, out, nearest)
     say(f"{tally}.")
+    rows.finish()

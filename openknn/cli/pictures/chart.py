@@ -99,13 +99,15 @@ def _plane(
 ) -> tuple[Any, tuple[str, str]]:
     """A function from vectors to the map's coordinates, and the names of those."""
     names = model.columns or [str(position) for position in range(1, X.shape[1] + 1)]
-    if not axes and len(names) != 2:
+    if not axes and X.shape[1] != 2:
         # Groups count as classes, so that the plane parts them too.
         codes = np.concatenate([codes, *(np.full(len(each), -1 - at) for at, each in enumerate(groups))])
         return Projection(np.vstack([X, *groups]), codes), ("", "")
     keys = list(map(column_key, names))
     if missing := [axis for axis in axes if column_key(axis) not in keys]:
         raise InputError(f"the model has no feature {listed(missing)}; it has {listed(names, 20)}")
+    if worded := [name for name in model.categories if column_key(name) in map(column_key, axes)]:
+        raise InputError(f"{listed(worded)} holds categories; choose two columns of numbers")
     x, y = [keys.index(column_key(axis)) for axis in axes] or (0, 1)
     return lambda vectors: vectors[:, [x, y]], (names[x], names[y])
 

@@ -94,10 +94,11 @@ class Delimited(Table):
             if not cells or is_remark(cells, self._layout.cells):
                 continue
             if any(map(str.strip, cells[width:])):
-                raise InputError(
+                error = InputError(
                     f"{self.name}, line {before + line} has {len(cells)} cells for {width} columns; "
                     f"name every column, and put quotes around any text that holds {self._layout.separator!r}"
                 )
+                self._note_fault(before + line, error)
             rows.append(cells[:width] + [""] * (width - len(cells)))
             lines.append(line)
         frame = pl.DataFrame(rows, dict.fromkeys(self.columns, pl.String), orient="row")

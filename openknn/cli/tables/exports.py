@@ -56,6 +56,7 @@ class Export(Table):
 
     def __init__(self, table: Table) -> None:
         self._table, self.unit, self.decimal = table, table.unit, table.decimal
+        self.faults = table.faults
         self._kept = [name for name in table.columns if name.partition(".")[0] == VECTOR]
         if not self._kept:
             raise InputError(f"{table.name} is an export without its column {VECTOR!r}; export it again")
@@ -64,7 +65,6 @@ class Export(Table):
         super().__init__(table.name, names + ["text"] * has_texts)
         self.features = self.columns[: len(names)]
         self._kept += ["text"] * has_texts
-        self._has_texts = has_texts
 
     def records(self, block: Block) -> dict[str, list[Any]]:
         """The block's "labels", "refs", "sessions", "metas" and "weights"."""
@@ -79,9 +79,10 @@ class Export(Table):
 
     def _frames(self, columns: list[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
         for block in self._table.blocks([*_OWN, *self._kept]):
-            kept = block.frame.select(self._kept).get_columns()
-            if self._has_texts:
-                kept[-1] = unguarded(block, "text")
+            kept = [
+                unguarded(block, cells.name) if cells.dtype == pl.String else cells
+                for cells in block.frame.select(self._kept)
+            ]
             frame = pl.DataFrame(dict(zip(self.columns, kept, strict=True)))
             yield frame.hstack([block.frame.select(_OWN).to_struct(_RECORD)]), block.lines
 

@@ -39,7 +39,13 @@ def opens(text: str) -> bool:
     return bool(_OPENING.match(text))
 
 
-def read_json(name: str, head: str, rest: Iterator[str], gallery: Gallery | None) -> Table:
+def read_json(
+    name: str,
+    head: str,
+    rest: Iterator[str],
+    gallery: Gallery | None,
+    faults: dict[int, InputError] | None = None,
+) -> Table:
     lines = list(islice(filter(_is_filled, lines_of(head)), 2))
     first = None
     if lines[0].rstrip().endswith(("}", "]")):
@@ -55,13 +61,15 @@ def read_json(name: str, head: str, rest: Iterator[str], gallery: Gallery | None
     else:
         is_line = isinstance(first, dict) or is_vector(first)
     if is_line:
-        return _Lines(name, chain([head], rest), gallery)
+        return _Lines(name, chain([head], rest), gallery, faults)
     return Document(name, _decoded(_REMARK.sub("", whole(chain([head], rest), name)), name), gallery)
 
 
 class _Lines(Objects):
-    def __init__(self, name: str, pieces: Iterator[str], gallery: Gallery | None) -> None:
-        self.name, self._gallery = name, gallery
+    def __init__(
+        self, name: str, pieces: Iterator[str], gallery: Gallery | None, faults: dict[int, InputError] | None
+    ) -> None:
+        self.name, self._gallery, self.faults = name, gallery, faults
         super().__init__(name, self._read(pieces))
 
     def _read(self, pieces: Iterator[str]) -> Iterator[Part]:
@@ -74,12 +82,31 @@ class _Lines(Objects):
                 lines = enumerate(text.split("\n"), before + 1)
                 rows = [(number, row) for number, line in lines for row in self._rows(line, number)]
                 if rows:
-                    yield as_frame([row for _, row in rows], self.name), np.array([at for at, _ in rows])
+                    yield from self._framed(rows)
             before += count
 
+    def _framed(self, rows: list[tuple[int, Row]]) -> Iterator[Part]:
+        """Where rows may be faulty, those whose types clash go into separate frames."""
+        lines = np.array([at for at, _ in rows])
+        try:
+            yield as_frame([row for _, row in rows], self.name), lines
+        except InputError as error:
+            if self.faults is None or len(rows) == 1:
+                self._note_fault(rows[0][0], error)
+                yield pl.DataFrame(), lines
+            else:
+                yield from self._framed(rows[: len(rows) // 2])
+                yield from self._framed(rows[len(rows) // 2 :])
+
     def _rows(self, line: str, number: int) -> list[Row]:
-        nodes = _decoded(line, self.name, number) if _is_filled(line) else []
-        rows = [row for node in nodes for row in rows_of(node, self._gallery, f"{self.name}, line {number}")]
+        try:
+            nodes = _decoded(line, self.name, number) if _is_filled(line) else []
+            rows = [
+                row for node in nodes for row in rows_of(node, self._gallery, f"{self.name}, line {number}")
+            ]
+        except InputError as error:
+            self._note_fault(number, error)
+            return [{}]
         self.is_gallery |= bool(rows) and were_spread(rows, nodes)
         return rows
 

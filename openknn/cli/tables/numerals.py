@@ -7,7 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "inf", "-inf"})
+from openknn.inputs.cells import BLANKS
+
+_NO_NUMBER = BLANKS | {"none", "-"}  # the last two could be categories
+MISSING = _NO_NUMBER | {"inf", "-inf"}
 
 _NUMERAL = re.compile(r"[-+(\u2212]?(\d[\d.,'\u2019\s]*|[.,]\d+)([eE][-+]?\d+)?[-)%]?")
 _DATE = re.compile(r"\d+\.\d\d?\.\d+")
@@ -61,6 +64,14 @@ def as_floats(cells: pl.Series, decimal: str | None) -> np.ndarray:
         return np.full(len(cells), np.nan)
     is_narrow = cells.dtype in (pl.Float16, pl.Float32, pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16)
     return cells.cast(pl.Float32 if is_narrow else pl.Float64).to_numpy()
+
+
+def are_blank(cells: pl.Series) -> np.ndarray:
+    """Mark the cells of a column of numbers that are empty, or say that they are."""
+    if cells.dtype.is_nested():
+        return np.zeros(len(cells), bool)
+    texts = cells.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("")
+    return texts.is_in(list(_NO_NUMBER)).to_numpy()
 
 
 def _parsed(cells: pl.Series, decimal: str | None) -> pl.Series:

@@ -15,6 +15,7 @@ from openknn.cli.tables.galleries import Gallery, Row, is_vector, were_spread
 from openknn.cli.tables.table import EmptyError, Table
 from openknn.cli.tables.text import MAX_LINE
 from openknn.errors import InputError, LimitError
+from openknn.inputs.columns import column_key
 
 MAX_NESTING = 32
 _NO_KEY = "1"  # of a vector that stands alone
@@ -34,11 +35,19 @@ class Objects(Table):
         self._names = dict(zip(columns, self.columns, strict=True))
         self._parts = chain([first], parts)
 
+    def expect(self, keys: Iterable[str]) -> None:
+        """Make columns of keys that the first rows lack and later ones may have."""
+        present = set(map(column_key, self.columns))
+        for key in (key for key in keys if column_key(key) not in present):
+            self._names[key] = key
+            self._header.append(key)
+            self.columns.append(key)
+
     def _frames(self, columns: list[str]) -> Iterator[Part]:
         for frame, lines in self._parts:
             present = set(frame.columns)
             absent = [pl.Series(key, [None] * len(lines)) for key in self._names if key not in present]
-            yield frame.hstack(absent).rename(self._names), lines
+            yield pl.DataFrame([*frame, *absent]).rename(self._names), lines
 
 
 class Document(Objects):

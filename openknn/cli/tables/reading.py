@@ -44,6 +44,7 @@ def read_table(
     sheet: str | None = None,
     may_be_prose: bool = False,
     gallery: Gallery | None = None,
+    forgives: bool = False,
 ) -> Iterator[Table]:
     """The table in a file, or on standard input if `path` is "-".
 
@@ -59,11 +60,14 @@ def read_table(
         Take each line for one text, unless the first names a column "text".
     gallery : Gallery, optional
         Makes a row of each example that JSON or YAML lists under a label.
+    forgives : bool
+        Note the lines that cannot be parsed in the table's `faults`, and go on.
     """
     is_stdin = str(path) == "-"
     name = STANDARD_INPUT if is_stdin else str(path)
     if is_stdin and sys.stdin.isatty():
         raise InputError("there are no rows to read; name a file, or pipe one in")
+    faults: dict[int, InputError] | None = {} if forgives else None
     with ExitStack() as stack:
         stream: Any = sys.stdin.buffer if is_stdin else stack.enter_context(Path(path).open("rb"))
         try:
@@ -83,8 +87,10 @@ def read_table(
                     table = Arrays(name, file, is_archive=True)
             else:
                 pieces = text.pieces(stream, _checked(head, name), name, encoding)
-                table = _text_table(pieces, name, expected, header, may_be_prose and not header, gallery)
-            table.decimal = decimal or table.decimal
+                table = _text_table(
+                    pieces, name, expected, header, may_be_prose and not header, gallery, faults
+                )
+            table.decimal, table.faults = decimal or table.decimal, faults
             yield table
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"cannot unpack {name}: {error}") from error
@@ -104,13 +110,14 @@ def _text_table(
     header: bool | None,
     may_be_prose: bool,
     gallery: Gallery | None,
+    faults: dict[int, InputError] | None,
 ) -> Table:
     head = next(pieces, "")
     suffix = Path(name.lower().removesuffix(".gz")).suffix
     if suffix in (".yaml", ".yml"):
         return yaml_text.read_yaml(name, chain([head], pieces), gallery)
     if json_lines.opens(head):
-        return json_lines.read_json(name, head, pieces, gallery)
+        return json_lines.read_json(name, head, pieces, gallery, faults)
     if suffix not in (".csv", ".tsv") and header is None and yaml_text.opens(head):
         return yaml_text.read_yaml(name, chain([head], pieces), gallery)
     if may_be_prose and prose.opens(head):

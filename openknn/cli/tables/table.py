@@ -23,6 +23,10 @@ class EmptyError(InputError):
     """The file holds no rows, nor even a header."""
 
 
+class RowError(InputError):
+    """One row cannot be read, though the others may be."""
+
+
 class Table:
     """An open table. `blocks` can be called once.
 
@@ -40,12 +44,15 @@ class Table:
         Whether the format tells the text "7" from the number 7.
     is_gallery : bool
         Whether the file lists examples under their labels.
+    faults : dict or None
+        If it is a dict, a line that cannot be parsed still gives a row, and its error is noted here.
     """
 
     unit = "line"  # what a message calls a row
     decimal: str | None = "."
     is_typed = True
     is_gallery = False
+    faults: dict[int, InputError] | None = None
 
     def __init__(self, name: str, header: Sequence[str]) -> None:
         if len(header) > MAX_COLUMNS:
@@ -99,6 +106,11 @@ class Table:
             if len(frame):
                 yield Block(self, frame, lines)
 
+    def _note_fault(self, line: int, error: InputError) -> None:
+        if self.faults is None:
+            raise error
+        self.faults[line] = error
+
     def _frames(self, columns: list[str]) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
         raise NotImplementedError
 
@@ -123,12 +135,12 @@ class Block:
     def fault(self, row: int, column: str, problem: str) -> InputError:
         """An error that says where a cell is."""
         table = self.table
-        return InputError(f"{table.name}, {table.unit} {self.lines[row]}, column {column!r}: {problem}")
+        return RowError(f"{table.name}, {table.unit} {self.lines[row]}, column {column!r}: {problem}")
 
-    def numbers(self, columns: Sequence[str]) -> np.ndarray:
+    def numbers(self, columns: Sequence[str], may_be_blank: bool = False) -> np.ndarray:
         """These columns as a float matrix. A column of vectors gives as many as its vectors have values.
 
-        Any cell that is not a finite number is an error.
+        Any cell that is not a finite number is an error, but with `may_be_blank` a blank one is NaN.
         """
         parts = [self._floats(self.frame.get_column(column)) for column in columns]
         matrix = parts[0] if len(parts) == 1 else _side_by_side(parts)
@@ -138,10 +150,14 @@ class Block:
             <= float(matrix.max(initial=0))
             <= MAX_MAGNITUDE
         ):
-            row, place = map(int, np.argwhere(~(np.abs(matrix) <= MAX_MAGNITUDE))[0])
-            ends = np.cumsum([part.shape[1] for part in parts])
-            column = columns[int(np.searchsorted(ends, place, "right"))]
-            raise self.fault(row, column, _complaint(self.frame[row, column], matrix[row, place]))
+            is_bad, ends = ~(np.abs(matrix) <= MAX_MAGNITUDE), np.cumsum([part.shape[1] for part in parts])
+            for column, part, end in zip(columns, parts, ends, strict=True):
+                if may_be_blank and part.shape[1] == 1 and is_bad[:, end - 1].any():
+                    is_bad[:, end - 1] &= ~numerals.are_blank(self.frame[column])
+            if is_bad.any():
+                row, place = map(int, np.argwhere(is_bad)[0])
+                column = columns[int(np.searchsorted(ends, place, "right"))]
+                raise self.fault(row, column, _complaint(self.frame[row, column], matrix[row, place]))
         return matrix
 
     def _floats(self, cells: pl.Series) -> np.ndarray:
