@@ -100,6 +100,8 @@ def _holds_categories(cells: pl.Series) -> bool:
     if cells.dtype not in _WORDS or holds_numbers(cells := cells.drop_nulls()):
         return False
     cells = cells.gather_every(1 + len(cells) // _SAMPLED_CELLS)
+    if cells.is_unique().all():  # in a few rows, these are more likely the names of files or people
+        return False
     with suppress(InputError):  # a type that marks numerals as categories
         return kind_of(cells.name, cells.to_list()) == Kind.CATEGORIES
     return False

@@ -96,7 +96,8 @@ def new_model(settings: dict[str, Any]) -> "Recognizer":
 
 def size_of(model: Any) -> str:
     classes = counted(len(model.classes), "class", "classes")
-    return f"{counted(len(model), 'point')} of {counted(len(model.columns or ()) or model.width or 0, 'feature')} in {classes}"
+    features = counted(len(model.columns or ()) or model.width or 0, "feature")
+    return f"{counted(len(model), 'point')} of {features} in {classes}"
 
 
 def options_of(model: Any) -> dict[str, Any]:

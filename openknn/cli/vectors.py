@@ -95,9 +95,9 @@ class Vectors:
         if isinstance(table, Export) and (not self.names or table.features == [VECTOR]):
             return [name for name in table.features if name not in spare], True
         if self.names and table.has_header and not _is_positional(table, self.keys):
-            if isinstance(table, Objects) and table.faults is not None:  # a stream's first row may lack keys
-                if 2 * len(self.keys.intersection(map(column_key, table.columns))) >= len(self.keys):
-                    table.expect(name for name in self.names if not PLACE.search(name))
+            has_most = 2 * len(self.keys.intersection(map(column_key, table.columns))) >= len(self.keys)
+            if has_most and isinstance(table, Objects) and table.faults is not None:
+                table.expect(name for name in self.names if not PLACE.search(name))
             chosen = of_model(self.names, table)
             accounted = {*chosen, *spare, *tags}
             if self.is_learning:
@@ -169,7 +169,10 @@ class Vectors:
             block.table.check_unique(columns)
             self.names, self._width = names, values.shape[1]
         elif names and self.names:
-            values = Named(names, values).select(self.names)
+            try:
+                values = Named(names, values).select(self.names)
+            except InputError as error:  # the columns are there, so a cell has a vector of the wrong size
+                raise RowError(f"{block.table.name}, {block.table.unit} {block.lines[0]}: {error}") from None
         if values.shape[1] != self._width:
             raise (RowError if holds_vectors(first) else InputError)(
                 f"the model takes {self._width:,} values a row, but {block.table.name} gives "

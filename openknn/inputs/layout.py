@@ -5,7 +5,7 @@ import itertools
 import operator
 import struct
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,7 +13,7 @@ import numpy as np
 
 from openknn.checks import MAX_WIDTH, as_matrix, as_vector
 from openknn.errors import InputError
-from openknn.inputs.cells import MOST_CATEGORIES, Kind, are_ids, as_category, as_numbers, is_blank, kind_of
+from openknn.inputs.cells import MOST_CATEGORIES, Kind, as_category, as_numbers, is_blank, kind_of
 from openknn.inputs.columns import naming_columns
 from openknn.search.space import quick_vector
 
@@ -62,7 +62,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         )
         if layout.categories:
             cells = cells[:, [kinds[name] != Kind.TEXT for name in names]]
-            layout = layout.with_categories(cells, len(cells), MAX_WIDTH)
+            layout = layout.with_categories(cells, MAX_WIDTH, lambda flags: False)
         return msgspec.structs.replace(layout, width=len(kept) + len(layout.flags))
 
     def check(self, width: int | None) -> None:
@@ -143,10 +143,10 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         fresh: dict[str, dict[str, int]] = {name: {} for name in kinds if kinds[name] == Kind.CATEGORIES}
         return msgspec.structs.replace(self, categories=self.categories | fresh, empty=empty)
 
-    def with_categories(self, cells: np.ndarray, n_rows: int, most_width: int) -> "Layout":
+    def with_categories(self, cells: np.ndarray, most_width: int, are_ids: Callable[[list[int]], bool]) -> "Layout":
         """Give a flag to each new category, commonest first, as far as there is room.
 
-        `n_rows` have come in all. A column whose values turn out to be ids gets no more flags.
+        `are_ids` says of the flags that a column has whether it should get no more.
         """
         used = set(self.flags)
         free = (position for position in range(len(self.names), most_width) if position not in used)
@@ -154,7 +154,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         for name, own in self.categories.items():
             counts = Counter(_categories(cells[:, self.places[name]]))
             fresh = [each for each, _ in counts.most_common() if each is not None and each not in own]
-            if fresh and not are_ids(len(own), n_rows - len(cells)):
+            if fresh and not are_ids(list(own.values())):
                 placed = dict(zip(fresh[: MOST_CATEGORIES - len(own)], free, strict=False))
                 categories[name], last = own | placed, max([last, *placed.values()])
         if last == UNUSED:

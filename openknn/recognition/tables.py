@@ -4,12 +4,14 @@ import logging
 import reprlib
 from collections.abc import Sequence
 from enum import Enum
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from openknn.checks import MAX_WIDTH
 from openknn.errors import InputError
+from openknn.inputs.cells import are_ids
 from openknn.inputs.columns import Named, match
 from openknn.inputs.layout import Layout
 from openknn.inputs.rows import Gappy, as_dicts, table_of_batch, table_of_row
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from openknn.recognition.model import Model
 
 _USUAL_FALSE_REJECT = 0.05
+_FIRST_EXAMPLES = 2_048
 _FEWEST_LONERS = 5  # categories with one example each, before they say that new ones are to be expected
 
 
@@ -169,7 +172,7 @@ def _make_room(model: "Model", old: Layout, cells: np.ndarray, use: Use) -> Layo
     rows = np.atleast_2d(cells)
     layout = old.with_kinds(rows) if use is Use.LEARN or not model.size else old
     can_widen = isinstance(model.options.metric, str | None)
-    layout = layout.with_categories(rows, model.next_id + len(rows), MAX_WIDTH if can_widen else old.width)
+    layout = layout.with_categories(rows, MAX_WIDTH if can_widen else old.width, partial(_are_ids, model))
     if layout is old:
         return old
     vectors = layout.vectors(cells)  # a refusal should come before the costly part
@@ -223,10 +226,16 @@ def _flaws(
     return flaws
 
 
-def _count(model: "Model", flags: list[int]) -> np.ndarray:
+def _are_ids(model: "Model", flags: list[int]) -> bool:
+    """Whether a column's categories have not recurred. A few examples show that, and keep it cheap."""
+    counts = _count(model, flags, slice(_FIRST_EXAMPLES))
+    return are_ids(int(np.count_nonzero(counts)), int(counts.sum()))
+
+
+def _count(model: "Model", flags: list[int], slots: slice = slice(None)) -> np.ndarray:
     """How many examples have each of these flags."""
     gallery = model.gallery
-    return np.count_nonzero(gallery.rows("vectors")[:, flags][gallery.column("codes") >= 0], axis=0)
+    return np.count_nonzero(gallery.rows("vectors", slots)[:, flags][gallery.column("codes")[slots] >= 0], axis=0)
 
 
 def _chance_of_new(model: "Model", flags: list[int]) -> float:

@@ -38,10 +38,11 @@ class Features:
     too, in a block that grows in a few steps, and `model.widen` is called at each. Later keys are spread
     over that block with random signs, which nearly keeps distances, and nothing is kept about them.
 
-    An absent key, None and NaN count as zero, except in a table: a stream whose first dicts all had the
-    same keys. There they are gaps, for the model to fill in, and a key that is added counts from its
-    first value, so that it does not put a row far from all that was learned. Zero stays where the keys themselves may tell
-    classes apart: in a dict that lacks most of the table's, and for a key that a new class brings or lacks.
+    An absent key counts as zero, except in a table: a stream whose first dicts all had the same keys.
+    There it is a gap for the model to fill in, as None and NaN are. A key that joins a table counts from its
+    first value, so that it does not put a row far from all that was learned. Zero stays where the keys
+    themselves may tell classes apart: in a dict that lacks most of the table's, and for a key that a new
+    class brings or lacks.
 
     Examples
     --------
@@ -237,7 +238,7 @@ def _checked(x: Mapping[Any, Any]) -> dict[Hashable, float]:
             if isinstance(value, complex) or not isinstance(value, numbers.Number | np.bool_):
                 raise InputError(
                     f"feature {reprlib.repr(key)} is {reprlib.repr(value)}, not a number; "
-                    "encode it first, such as with river's TFIDF. A key of categories must be in the first dict"
+                    "encode it first or, if it is a category, put its key in the first dict too"
                 )
             value = math.inf if isinstance(value, int) and abs(value) > MAX_MAGNITUDE else float(value)  # type: ignore[arg-type]
         if -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:

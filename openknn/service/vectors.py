@@ -87,19 +87,12 @@ def spell_out_rows(value: Any) -> Any:
     """
     if isinstance(value, list):
         return [spell_out_rows(row) if isinstance(row, dict) else row for row in value]
-    if not isinstance(value, dict) or not value or _is_array(value):
+    if not isinstance(value, dict) or value.keys() <= set(Array.__struct_fields__):
         return value
     cells = list(value.values())
     if all(isinstance(cell, list) and len(cell) == len(cells[0]) for cell in cells):  # an object of columns
         cells = list(map(list, zip(*cells, strict=True)))
     return {"columns": list(value), "values": cells}
-
-
-def _is_array(fields: dict[str, Any]) -> bool:
-    """A row's cells are never lists, so a column may well be called "shape" or "values"."""
-    return any(isinstance(fields.get(name), list) for name in ("shape", "columns", "values")) or (
-        "data" in fields and fields.keys() <= set(Array.__struct_fields__)
-    )
 
 
 def unpack_vector(x: Vector | msgspec.Raw) -> Any:

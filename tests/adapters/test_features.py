@@ -27,6 +27,10 @@ def padded(vectors):
     return np.array([np.pad(vector, (0, len(vectors[-1]) - len(vector))) for vector in vectors])
 
 
+def bare(vectors):
+    return getattr(vectors, "values", vectors)
+
+
 def table():
     features = Features(Widths())
     for step in range(41):
@@ -61,10 +65,10 @@ def test_a_large_vocabulary_costs_no_memory_and_nearly_keeps_distances(rng):
     assert found == pytest.approx([distance(row, rows[-1]) for row in rows[1:]], rel=0.1)
 
 
-def test_in_a_table_a_missing_reading_is_a_usual_one_and_a_missing_flag_is_off():
+def test_in_a_table_a_missing_reading_is_a_gap_and_a_missing_flag_is_off():
     features = table()
     for row in {"flag": 1}, {"kelvin": None, "flag": 1}, {"kelvin": np.nan, "flag": 1}:
-        assert features.read(row).tolist() == [1, 301]
+        assert np.array_equal(features.read(row).values, [1, np.nan], equal_nan=True)
     assert features.read({"kelvin": 299}).tolist() == [0, 299]
 
 
@@ -130,8 +134,8 @@ def test_a_frame_is_read_as_its_dicts_are(frame, rng):
         values = rng.random((50, len(keys)))
         values[40, 0] += gap
         rows = [dict(zip(keys, row, strict=True)) for row in values.tolist()]
-        assert np.array_equal(together.admit_many(frame(rows)), [singly.admit(row) for row in rows])
-        assert np.array_equal(together.read_many(frame(rows)), [singly.read(row) for row in rows])
+        for many, one in (together.admit_many, singly.admit), (together.read_many, singly.read):
+            assert np.array_equal(bare(many(frame(rows))), [bare(one(row)) for row in rows], equal_nan=True)
 
 
 def test_the_zeros_of_a_bag_of_words_frame_claim_no_columns():

@@ -74,11 +74,11 @@ def test_every_kind_of_vector_gives_the_same_verdict(model, kind):
     ("batch", "message"),
     [
         (FRAME.drop(columns="age"), r"needs the columns \['age'\]"),
-        (SHUFFLED.assign(mass=np.nan), "row 0, column 'mass' is nan"),
+        (SHUFFLED.assign(mass=np.inf), "row 0, column 'mass' is inf"),
         (SHUFFLED.assign(mass="heavy"), "row 0, column 'mass' is 'heavy'"),
         (pl.from_pandas(SHUFFLED.assign(mass="heavy")), "row 0, column 'mass' is 'heavy'"),
         (SHUFFLED.assign(Age=1), "2 columns could be 'age'"),
-        ([{"mass": 1, "age": 2, "height": 3}, {"mass": 1}], "row 1: the model needs"),
+        ([{"mass": 1, "age": 2, "height": 3}, {"mess": 1}], "row 1: the model needs"),
         ([{"mass": 1, "age": [2, 3], "height": 3}], r"column 'age' is \[2, 3\]"),
         (Named(NAMES, np.ones((2, 4))), "3 column names do not fit"),
         (["some text"] * 60, "give the model an `encoder`"),

@@ -164,7 +164,8 @@ def test_a_late_fault_changes_no_file(taught, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 300)
     monkeypatch.setattr(rows, "_LESSON_ROWS", 20)
     before, content = Path("m").read_bytes(), Path("train.csv").read_text() + "1,oops,3,9,ant\n"
-    for command in "learn m --label kind", "observe m -o out.csv", "learn other --label kind":
+    Path("late.csv").write_text(content)
+    for command in "learn m --label kind", "observe m late.csv -o out.csv", "learn other --label kind":
         taught(command, content, fails="line 122, column 'legs': 'oops'")
     assert Path("m").read_bytes() == before
     assert not Path("other").exists()
