@@ -105,14 +105,24 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     def quick(self, row: dict[Any, Any]) -> np.ndarray | None:
         """The vector of a dict with a fit number or a taught category in each column, or else None."""
+        pack, pick, lookups = self._packing
         try:
-            return quick_vector(np.frombuffer(self._packed([row])), self.width)
+            vector = np.frombuffer(bytearray(pack(*pick(row))))
+            for name, taught in lookups:
+                vector[taught[row[name]]] = 1.0
+            return quick_vector(vector, self.width)
         except (KeyError, TypeError, OverflowError, struct.error, InputError):
             return None
 
     def quick_many(self, rows: Sequence[dict[Any, Any]]) -> np.ndarray | None:
+        pack, pick, lookups = self._packing
         try:
-            return as_matrix(np.frombuffer(self._packed(rows)).reshape(len(rows), -1), self.width)
+            values = np.frombuffer(bytearray().join(itertools.starmap(pack, map(pick, rows))))
+            starts = np.arange(0, len(values), self.width)
+            for name, taught in lookups:
+                flags = map(taught.__getitem__, map(operator.itemgetter(name), rows))
+                values[starts + np.fromiter(flags, np.int64, len(rows))] = 1.0
+            return as_matrix(values.reshape(len(rows), -1), self.width)
         except (KeyError, TypeError, OverflowError, struct.error, InputError):
             return None
 
@@ -143,7 +153,9 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         fresh: dict[str, dict[str, int]] = {name: {} for name in kinds if kinds[name] == Kind.CATEGORIES}
         return msgspec.structs.replace(self, categories=self.categories | fresh, empty=empty)
 
-    def with_categories(self, cells: np.ndarray, most_width: int, are_ids: Callable[[list[int]], bool]) -> "Layout":
+    def with_categories(
+        self, cells: np.ndarray, most_width: int, are_ids: Callable[[list[int]], bool]
+    ) -> "Layout":
         """Give a flag to each new category, commonest first, as far as there is room.
 
         `are_ids` says of the flags that a column has whether it should get no more.
@@ -196,23 +208,13 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         for name, own in self.categories.items():
             place = self.places[name]
             categories = _categories(cells[:, place])
-            flags = np.fromiter(map(own.get, categories, itertools.repeat(place)), np.int64, len(cells))
+            flags = [own.get(category or "", place) for category in categories]
             vectors[rows, flags] = [np.nan if category is None else 1 for category in categories]
         return vectors
 
-    def _packed(self, rows: Sequence[dict[Any, Any]]) -> bytearray:
-        pack_into, pick, lookups = self._packing
-        data, start = bytearray(8 * self.width * len(rows)), 0
-        values = memoryview(data).cast("d")
-        for row in rows:
-            pack_into(data, 8 * start, *pick(row))
-            for name, taught in lookups:
-                values[start + taught[row[name]]] = 1.0  # type: ignore[call-overload]
-            start += self.width
-        return data
-
     @functools.cached_property
     def _packing(self) -> tuple[Any, Any, list[tuple[str, Mapping[str, int]]]]:
+        """What packs a row's numbers among zeros, what picks them from a dict, and the taught flags."""
         names = [name for name in self.names if name not in self.categories and name not in self.empty]
         format = "".join(
             "8x" if name in self.categories or name in self.empty else "d" for name in self.names
@@ -222,7 +224,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             (name, {category: flag for category, flag in own.items() if flag not in self.untaught})
             for name, own in self.categories.items()
         ]
-        return struct.Struct(format).pack_into, pick, lookups
+        return struct.Struct(f"{format}{8 * (self.width - len(self.names))}x").pack, pick, lookups
 
 
 def _kind(name: str, cells: np.ndarray) -> Kind:

@@ -39,12 +39,12 @@ def read_one(model: "Model", x: Any, use: Use, label: Any) -> tuple[np.ndarray, 
     layout = _layout_of(model)
     if model.intake.encoder is not None or (model.scorer and layout is None and type(x) is not Gappy):
         return None
-    is_quick = layout and type(x) is dict and (use is Use.ASK or _takes_no_more(layout, x))
+    is_quick = layout and type(x) is dict and (use is Use.ASK or _takes_no_more(layout, x, use))
     if layout and is_quick and (vector := layout.quick(x)) is not None:
         return vector, None
     if type(x) is Gappy:
         vectors, flaws = _read_gappy(model, x, use)
-    elif (table := table_of_row(x, layout and layout.names)) is not None:
+    elif (table := table_of_row(x, layout.names if layout else None)) is not None:
         vectors, flaws = _read(model, table, use)
     else:
         return None
@@ -62,10 +62,10 @@ def read_many(model: "Model", X: Any, use: Use) -> tuple[np.ndarray, np.ndarray 
         return None
     if layout and isinstance(X, list | tuple) and (rows := as_dicts(X)):
         X = rows
-        is_quick = use is Use.ASK or all(_takes_no_more(layout, row) for row in X)
+        is_quick = use is Use.ASK or all(_takes_no_more(layout, row, use) for row in X)
         if is_quick and (vectors := layout.quick_many(X)) is not None:
             return vectors, None
-    if hasattr(X, "to_list") or (table := table_of_batch(X, layout and layout.names)) is None:
+    if hasattr(X, "to_list") or (table := table_of_batch(X, layout.names if layout else None)) is None:
         return None
     return _read(model, table, use, is_batch=True)
 
@@ -107,10 +107,10 @@ def _layout_of(model: "Model") -> Layout | None:
     return model.intake.layout if model.scorer else None
 
 
-def _takes_no_more(layout: Layout, row: Any) -> bool:
+def _takes_no_more(layout: Layout, row: Any, use: Use) -> bool:
     """Whether a row that has the layout's columns can have nothing else for the model to keep."""
-    if layout.empty:
-        return False
+    if layout.empty or use is Use.KEEP:
+        return not layout.empty
     return len(row) == len(layout.names) or all(type(row[key]) is str for key in row.keys() - layout.places)
 
 
@@ -118,10 +118,10 @@ def _read(
     model: "Model", table: Named, use: Use, is_batch: bool = False
 ) -> tuple[np.ndarray, np.ndarray | None]:
     layout = _layout_of(model)
-    cells = table.select(layout and layout.names)
+    cells = table.select(layout.names if layout else None)
     if is_batch and cells.ndim != 2:
         raise InputError("expected a batch, got one row; wrap it in a list")
-    if not cells.size:
+    if is_batch and not len(cells):
         return np.empty((0, model.width or 0)), None
     if layout is None:
         layout = _first_layout(model, table.columns, np.atleast_2d(cells), use)
@@ -235,7 +235,9 @@ def _are_ids(model: "Model", flags: list[int]) -> bool:
 def _count(model: "Model", flags: list[int], slots: slice = slice(None)) -> np.ndarray:
     """How many examples have each of these flags."""
     gallery = model.gallery
-    return np.count_nonzero(gallery.rows("vectors", slots)[:, flags][gallery.column("codes")[slots] >= 0], axis=0)
+    return np.count_nonzero(
+        gallery.rows("vectors", slots)[:, flags][gallery.column("codes")[slots] >= 0], axis=0
+    )
 
 
 def _chance_of_new(model: "Model", flags: list[int]) -> float:

@@ -86,7 +86,7 @@ def _pack_examples(examples: list[Example]) -> list[dict[str, Any]]:
 def _unpack_examples(rows: list[dict[str, Any]]) -> list[Example]:
     for row in rows:
         row["vector"] = np.array(row["vector"], row["dtype"])
-    return [Example(*(row.get(name) for name in Example.__struct_fields__)) for row in rows]
+    return [Example(**{name: row[name] for name in Example.__struct_fields__ if name in row}) for row in rows]
 
 
 def _unpack_forgotten(report: Any) -> Forgotten:

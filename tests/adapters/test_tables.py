@@ -171,6 +171,12 @@ def test_a_bad_row_is_refused_by_name(model, row, message):
             learn()
 
 
+def test_a_first_row_needs_a_value():
+    for row in {}, {"mass": None}:
+        with pytest.raises(InputError, match="neither numbers nor categories"):
+            Recognizer().learn(row, "a")
+
+
 def test_numbers_written_as_text_do_not_pass_for_categories():
     with pytest.raises(InputError, match="'mass' holds numbers as text"):
         Recognizer().learn({"mass": "1.5", "age": 3}, "a")

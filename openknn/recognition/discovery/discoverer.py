@@ -60,10 +60,8 @@ class Discoverer:
         records = records or [None] * len(vectors)
         while start < len(vectors):
             rows, changes, notes = slice(start, start + step), model.upkeep.changes, []
-            verdicts = model.verdicts(
-                *model.scorer.many(vectors[rows]), None if flaws is None else flaws[rows]
-            )
-            summary = verdicts.summary
+            summary, evidence = model.scorer.many(vectors[rows])
+            verdicts = model.verdicts(summary, evidence, None if flaws is None else flaws[rows])
             for row in zip(vectors[rows], summary.tolist(), verdicts.evidence, records[rows], strict=True):
                 notes.append(self._note(*row))
                 if model.upkeep.changes != changes:  # a class was founded, so the rest must be judged again
