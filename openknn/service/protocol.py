@@ -12,7 +12,7 @@ from openknn import errors
 from openknn.errors import InputError, LimitError, OpenKNNError, ProtocolError, ServiceError
 from openknn.service.forms import plain
 from openknn.service.operations import NO_KEY, OPERATIONS, Request
-from openknn.service.vectors import MAX_BATCH_ROWS, Array, compact, is_float_list, spell_out_rows
+from openknn.service.vectors import MAX_BATCH_ROWS, PLAIN_ROWS, Array, compact, is_float_list, spell_out_rows
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -110,14 +110,14 @@ class Codec:
             if isinstance(fault, msgspec.ValidationError) and _AT_ROWS.search(str(fault)):
                 return self._decode_request(self._with_rows_spelled_out(message))
         except _UNREADABLE as error:
-            fault = error
+            fault = error if "unknown field" in str(fault) else fault  # or else it was meant for no row
         raise self._refusal(message, fault) from None
 
     def _with_rows_spelled_out(self, message: bytes) -> bytes:
         """A decoder cannot take both a packed array and any object in one place, so rows take this way."""
         fields: dict[str, Any] = self._decode(message, type=dict[str, msgspec.Raw])
-        for name in fields.keys() & {"x", "X"}:
-            fields[name] = spell_out_rows(self._decode(fields[name]))
+        for name in fields.keys() & PLAIN_ROWS.keys():
+            fields[name] = spell_out_rows(self._decode(fields[name], type=PLAIN_ROWS[name]))
         return self.encode(fields)
 
     def check_size(self, message: bytes) -> None:

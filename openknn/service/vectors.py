@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from openknn.checks import MAX_WIDTH, as_matrix, as_vector
-from openknn.errors import ProtocolError
+from openknn.errors import InputError, ProtocolError
 from openknn.inputs.cells import is_blank, is_number
 from openknn.inputs.columns import Named, as_named
 
@@ -37,6 +37,9 @@ class Array(msgspec.Struct, gc=False, omit_defaults=True, forbid_unknown_fields=
 
 Vector = Annotated[list[_Number], _ROW] | Array | str
 Matrix = Annotated[list[Vector], BATCH] | Array
+_Row = Annotated[dict[str, _Cell], _ROW]
+_Columns = Annotated[dict[str, Annotated[list[_Cell], BATCH]], _ROW]
+PLAIN_ROWS: dict[str, Any] = {"x": _Row, "X": Annotated[list[_Row], BATCH] | _Columns}
 
 
 def pack_vector(x: Any) -> Vector:
@@ -79,20 +82,20 @@ def _as_cell(cell: Any) -> Any:
     return None if is_blank(cell) else float(cell) if is_number(cell) else str(cell)
 
 
-def spell_out_rows(value: Any) -> Any:
-    """A decoded `x` or `X`, with each plain object in it written as columns and values.
+def spell_out_rows(rows: Any) -> Any:
+    """One of `PLAIN_ROWS` as columns and values.
 
-    >>> spell_out_rows([{"mass": 3, "colour": "red"}])
-    [{'columns': ['mass', 'colour'], 'values': [3, 'red']}]
+    >>> spell_out_rows({"mass": [3, 4], "colour": ["red", None]}).values
+    [(3, 'red'), (4, None)]
     """
-    if isinstance(value, list):
-        return [spell_out_rows(row) if isinstance(row, dict) else row for row in value]
-    if not isinstance(value, dict) or value.keys() <= set(Array.__struct_fields__):
-        return value
-    cells = list(value.values())
-    if all(isinstance(cell, list) and len(cell) == len(cells[0]) for cell in cells):  # an object of columns
-        cells = list(map(list, zip(*cells, strict=True)))
-    return {"columns": list(value), "values": cells}
+    if isinstance(rows, list):
+        return list(map(spell_out_rows, rows))
+    cells = list(rows.values())
+    if isinstance(cells[0], list):
+        if len(set(map(len, cells))) > 1:
+            raise InputError("the columns of a batch differ in length; give each a value for every row")
+        cells = list(zip(*cells, strict=True))
+    return Array(columns=list(rows), values=cells)
 
 
 def unpack_vector(x: Vector | msgspec.Raw) -> Any:

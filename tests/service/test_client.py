@@ -89,7 +89,7 @@ def test_columns_are_matched_by_name_as_a_local_model_does(client, blobs):
     ]
     assert_same(steps, Recognizer(), client)
     with pytest.raises(InputError, match="needs the columns"):
-        client.recognize({"a": 1})
+        client.recognize({"z": 1})
     with pytest.raises(InputError, match="give the model an `encoder`"):
         client.recognize_many(["some text"])
     with pytest.raises(ForbiddenError, match="cannot choose an encoder"):
