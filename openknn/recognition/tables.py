@@ -87,6 +87,14 @@ def overrule(model: "Model", summary: Any, flaws: Flaws) -> None:
             summary["status"], summary["ambiguous"] = OOD if flaws.is_thin else NOVEL, False
 
 
+def middling(flaws: np.ndarray | None) -> Flaws | None:
+    """For several looks at one thing: the flaws of the median row, so that a stray one does not decide."""
+    if flaws is None:
+        return None
+    ranked = sorted(flaws, key=lambda own: (own.is_thin, -own.chance, len(own.missing)) if own else ())
+    return ranked[(len(ranked) - 1) // 2]
+
+
 def drop_unused_categories(model: "Model") -> None:
     """After points have gone: keep no word of a category that none of the others has."""
     layout, reserve = _layout_of(model), model.upkeep.sample.reserve

@@ -66,6 +66,13 @@ def test_a_category_never_seen_is_strange_until_it_is_taught(model):
     assert model.examples()[-1].row == row
 
 
+def test_a_claim_and_several_looks_are_judged_by_their_flaws_too(model):
+    odd = WEB | {"protocol": "sctp"}
+    assert model.recognize(odd, among="web").unseen == ["protocol"]
+    assert model.recognize_as_one([WEB, odd, WEB]).unseen == []
+    assert model.recognize_as_one([odd, WEB, odd]).label is None
+
+
 def test_a_new_category_is_not_strange_where_known_rows_keep_bringing_them(rng):
     model, towns = (
         Recognizer(),
