@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from openknn import archive
-from openknn.entities.text import MAX_FIELDS
+from openknn.entities.text import ITEM_END, MAX_FIELDS, PIECES
 
 _USUAL_AGREEMENT, _USUAL_PAIRS = 0.8, 10  # a field begins as if this many matches had agreed this well
 _ID_AGREEMENT, _ID_PAIRS = 0.01, 2
@@ -15,7 +15,8 @@ _PROOF = 2.0  # in nats: a pair teaches once it is this far beyond the best that
 
 _NAME_WORDS, _NAME_SPREAD = 16, 0.6  # a field this long, or this uneven in log length, has half a name's say
 _NAME_VARIETY = 0.35  # a field with fewer distinct values for each record than this is more of a category
-_MEASUREMENT_SAY = 0.1
+_LIST_ITEMS = 2.5  # on average; two items are as often the parts of a name
+_INCIDENTAL = 0.1  # the say of a list or a measurement
 _DECIMAL = rb"\d[\d,]{0,15}[.,]\d{1,20}"
 _MEASUREMENT = re.compile(rb"\D{0,7}%b([^\d.]{1,4}%b){0,2}\D{0,5}" % (_DECIMAL, _DECIMAL))
 
@@ -104,14 +105,20 @@ class Fields(NamedTuple):
 
 
 def _shape(values: list[bytes]) -> float:
-    """How far some values look like names or codes. Descriptions are long, and lists vary much in length."""
+    """How far some values look like names or codes.
+
+    Descriptions are long. Lists have several items or, if nothing marks their items, vary much in length.
+    """
+    values = [value.partition(PIECES.encode())[0] for value in values]
     if 2 * sum(bool(_MEASUREMENT.fullmatch(value)) for value in values) > len(values):
-        return _MEASUREMENT_SAY
+        return _INCIDENTAL
     words = np.array(list(map(_count_words, values))).clip(1)
-    return 1 / (1 + (words.mean() / _NAME_WORDS) ** 2) / (1 + (np.log1p(words).std() / _NAME_SPREAD) ** 4)
+    shape = 1 / (1 + (words.mean() / _NAME_WORDS) ** 2) / (1 + (np.log1p(words).std() / _NAME_SPREAD) ** 4)
+    items = np.mean([1 + value.count(ITEM_END.encode()) for value in values])
+    return min(shape, _INCIDENTAL) if items > _LIST_ITEMS else shape
 
 
 def _count_words(value: bytes) -> float:
     """An ideograph is stored as two words, and is about half of one."""
-    words = value.replace(b",", b" ").split()
+    words = value.replace(b",", b" ").replace(ITEM_END.encode(), b" ").split()
     return len(words) if value.isascii() else sum(1 if word.isascii() else -0.5 for word in words)

@@ -15,7 +15,7 @@ COUNTERS = 1 << 22
 _STRIDE = 1_602_083  # COUNTERS over the golden ratio squared, which spreads any number of fields evenly
 JOINED = 1 << 30  # marks two neighbouring words read as one, which the other record may write as one
 
-_SPACE, _FIELD_END, _POINT, _COMMA, _ZERO, _NINE = b" \x1f.,09"
+_SPACE, _FIELD_END, _PIECES, _POINT, _COMMA, _ZERO, _NINE = b" \x1f\x1d.,09"
 
 
 @helper(inline=True)
@@ -82,11 +82,13 @@ def cut_grams(text: np.ndarray) -> np.ndarray:
     """Each field's distinct grams in the order of the fields, as gram << 8 | field.
 
     A word's triples come first, then the word, and then the word JOINED to the one before it.
+    A piece of a word adds no triples, since the word has them already.
     """
     grams = np.empty(2 * len(text) + 2, np.int32)
     seen = new_table(len(text))
     count = field = length = word = joined = 0
-    window, digits, digits_before = _SPACE, False, False
+    window = _SPACE
+    digits = digits_before = is_piece = False
     for place in range(len(text) + 1):
         byte = _byte_at(text, place)
         if byte == _POINT:
@@ -94,7 +96,7 @@ def cut_grams(text: np.ndarray) -> np.ndarray:
         letter = byte > _SPACE
         # Six bits tell the 26 letters, the ten digits and the space apart.
         window = (window << 6 | ((byte & 31 if byte > 96 else byte & 63) if letter else _SPACE)) % TRIGRAMS
-        if length:
+        if length and not is_piece:
             count = _keep(grams, count, max(window, 1) << 8 | field, seen)
         if letter:
             word, length = word * 257 + byte, length + 1
@@ -103,13 +105,14 @@ def cut_grams(text: np.ndarray) -> np.ndarray:
         elif length:
             before, count = count, _keep(grams, count, _word_gram(word, digits) << 8 | field, seen)
             is_new = count > before
-            if joined and is_new:
+            if joined and is_new and not is_piece:
                 grams[count] = _word_gram(joined, digits or digits_before) << 8 | field | JOINED
                 count += 1
             joined, digits_before = word * is_new, digits
             word, length, digits = 0, 0, False
+        is_piece |= byte == _PIECES
         if byte == _FIELD_END:
-            field, joined = field + 1, 0
+            field, joined, is_piece = field + 1, 0, False
     return grams[:count]
 
 

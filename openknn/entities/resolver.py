@@ -20,10 +20,10 @@ from openknn.entities.results import Match, Move, Resolution
 from openknn.entities.text import (
     as_field_names,
     as_text,
+    check_batch,
     check_name,
     looks_like_id,
     only,
-    refuse_frame,
     split,
 )
 from openknn.entities.threshold import USUAL_THRESHOLD
@@ -116,9 +116,7 @@ class EntityResolver:
         self, records: list[Record], source: str | None = None, refs: Iterable[str | None] | None = None
     ) -> list[Resolution]:
         """`add` each record in turn, with one of the `refs` each. If one is refused, none is added."""
-        if isinstance(records, str | Mapping):
-            raise InputError("expected a list of records, got one record; pass it to add")
-        refuse_frame(records)
+        check_batch(records)
         code, names, rows = self._source_code(source), self._names, []
         for number, record in enumerate(records):
             try:

@@ -20,14 +20,21 @@ from openknn.records import is_several
 MAX_FIELDS = 256  # a gram keeps its field's number in one byte
 MAX_CHARACTERS = 100_000
 FIELD_END = "\x1f"
+ITEM_END = "\x1e"  # between the items of a list; it is compared as a space
+PIECES = "\x1d"  # between a value's words and the pieces of those in a script without spaces
 
 # Marks that people put inside a word or leave out: O'Neil, VGN-CS180J/W, U.S.A.
 _DROPPED = b"'`-/"
 # Points and commas are not compared, but they show which fields hold measurements.
-_KEPT = (string.ascii_letters + string.digits + ".," + FIELD_END).encode() + bytes(range(128, 256))
+_KEPT = (string.ascii_letters + string.digits + ".,;|" + FIELD_END + PIECES).encode() + bytes(range(128, 256))
 _FOLDED = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256)).lower()
+_FOLDED = _FOLDED.replace(b";", ITEM_END.encode()).replace(b"|", ITEM_END.encode())
+_BETWEEN_QUOTES = re.compile(r"""(?<=["']), ?(?=["'])""")  # in a list that JSON or Python has written out
 _VOWEL_POINTS = re.compile("[\u05b0-\u05bd\u064b-\u0652\u0670]")  # of Hebrew and Arabic, seldom written
 _IDEOGRAPH = re.compile("[\u3400-\u9fff\U00020000-\U0003134f]")
+_SYLLABLE = "[\u3041-\u3096\u30a1-\u30fa\u30fc\uac00-\ud7a3]"  # kana and Hangul
+_UNSPACED_LETTER = "[\u0e01-\u0edf\u1000-\u109f\u1780-\u17d3]"  # Thai, Lao, Burmese and Khmer
+_PIECE = re.compile(f"(?=({_SYLLABLE}{{2}}|{_UNSPACED_LETTER}{{3}}))")
 
 _ID_NAME = re.compile(
     r"(?i)^(index|idx|key|pk|row|line|seq|n|#|no\.?|unnamed: 0|__index_level_0__)$"
@@ -72,7 +79,13 @@ def as_text(record: Any, fields: list[str]) -> tuple[bytes, list[str]]:
         raise LimitError(
             f"a record has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}; shorten it"
         )
-    if not text.isascii() or "&" in text or text.count(FIELD_END) >= len(fields):
+    if (
+        not text.isascii()
+        or "&" in text
+        or "[" in text
+        or PIECES in text
+        or text.count(FIELD_END) >= len(fields)
+    ):
         text = FIELD_END.join(map(_romanize, values))
     return text.encode().translate(_FOLDED, _DROPPED), fields
 
@@ -123,9 +136,14 @@ def _check_fields(fields: list[Any]) -> None:
         check_name(name, "field")
 
 
-def refuse_frame(records: Any) -> None:
+def check_batch(records: Any) -> None:
+    """Refuse anything but a collection of records."""
+    if isinstance(records, str | Mapping):
+        raise InputError("expected a list of records, got one record; pass it to add")
     if hasattr(records, "columns"):  # a frame would yield the names of its columns
         raise InputError('expected a list of records, got a frame; pass its rows, as to_dict("records")')
+    if not is_several(records):
+        raise InputError(f"expected a list of records, got {reprlib.repr(records)}")
 
 
 def check_name(name: Any, kind: str) -> None:
@@ -136,8 +154,8 @@ def check_name(name: Any, kind: str) -> None:
 
 def spell(name: str, value: Any) -> str:
     """The text of the value in the field `name`."""
-    if isinstance(value, list | tuple):
-        return " ".join(_spell_one(name, item) for item in value)
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        return "; ".join(filter(None, (_spell_one(name, item) for item in value)))
     return _spell_one(name, value)
 
 
@@ -158,6 +176,11 @@ def _spell_one(name: str, value: Any) -> str:
 
 def _romanize(value: str) -> str:
     value = _VOWEL_POINTS.sub("", unicodedata.normalize("NFKC", html.unescape(value)))
+    if value.startswith("["):
+        value = _BETWEEN_QUOTES.sub(";", value)
     # No space shows where words end among ideographs, so each is one. Many sound alike, so they also stay.
     sounds = anyascii(_IDEOGRAPH.sub(r" \g<0> ", value))
-    return " ".join([sounds.replace(FIELD_END, " "), *_IDEOGRAPH.findall(value)])
+    words = " ".join([sounds.replace(FIELD_END, " ").replace(PIECES, " "), *_IDEOGRAPH.findall(value)])
+    # In other scripts without spaces, overlapping pieces stand in for words, wherever these begin.
+    pieces = _PIECE.findall(value)
+    return words + PIECES + anyascii(" ".join(pieces)) if pieces else words

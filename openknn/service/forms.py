@@ -124,10 +124,10 @@ def _pack_record(record: Any) -> Any:
 
 
 def _pack_records(records: Any) -> Any:
-    from openknn.entities.text import refuse_frame
+    from openknn.entities.text import check_batch
 
-    refuse_frame(records)
-    return records if isinstance(records, str | Mapping) else list(map(_pack_record, records))
+    check_batch(records)
+    return list(map(_pack_record, records))
 
 
 def plain(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 from benchmarks.entities_people import pairwise_f1, people
@@ -43,6 +44,38 @@ def test_descriptions_coordinates_and_lists_do_not_outvote_a_name(rng):
         for firm in truth
     ]
     assert pairwise_f1(truth, entities_of(records)) > 0.95
+
+
+@pytest.mark.parametrize("written", [list, np.array, str, "; ".join, "|".join])
+def test_lists_of_even_length_do_not_outvote_a_name(rng, written):
+    firms = [f"{a} {b} Ltd" for a, b in rng.choice(WORDS, (60, 2))]
+    truth = rng.integers(60, size=150).tolist()
+    records = [{"firm": firms[firm], "tags": written(rng.choice(WORDS, 4).tolist())} for firm in truth]
+    assert pairwise_f1(truth, entities_of(records)) > 0.95
+
+
+def test_a_name_in_two_parts_is_no_list(rng):
+    records = [{"name": rng.choice(WORDS, 2).tolist(), "street": f"{word} Road"} for word in WORDS[:40] * 2]
+    assert len(set(entities_of(records))) == len(records)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "length"),
+    [(0x4E00, 0x6000, 2), (0x30AB, 0x30EF, 4), (0xAC00, 0xD7A3, 2), (0x0E01, 0x0E2E, 5), (0x1780, 0x17A2, 4)],
+    ids=["Chinese", "kana", "Korean", "Thai", "Khmer"],
+)
+def test_scripts_without_spaces_match_with_their_parts_reordered(rng, first, last, length):
+    names = [
+        ["".join(map(chr, part)) for part in name] for name in rng.integers(first, last, (60, 3, length))
+    ]
+    rows = rng.permutation(2 * len(names)).tolist()
+    records = ["".join(names[row // 2][:: 1 if row % 2 else -1]) for row in rows]
+    assert pairwise_f1([row // 2 for row in rows], entities_of(records)) > 0.95
+
+
+@pytest.mark.parametrize("names", [("トヨタ", "Toyota"), ("สมชายวงศ์สวัสดิ์", "Smchaywngsswasdi")])
+def test_scripts_without_spaces_match_their_transliterations(names):
+    assert entities_of(["Blue Door Books", *names]) == [0, 1, 1]
 
 
 def test_a_long_text_identifies_if_the_other_fields_are_only_categories(rng):

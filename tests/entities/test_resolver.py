@@ -362,3 +362,8 @@ def test_bad_input_is_named_and_changes_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(resolver)
     assert pickle.dumps(resolver) == before
+
+
+def test_a_batch_must_be_a_collection():
+    with pytest.raises(InputError, match="expected a list of records, got None"):
+        EntityResolver().add_many(None)
