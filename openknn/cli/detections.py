@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 
 from openknn.cli.tables import Block, Table, read_table
+from openknn.cli.tables.numerals import MISSING
 from openknn.cli.terminal import listed
 from openknn.errors import InputError
+from openknn.inputs.columns import column_key
 from openknn.tracking.layout import NO_CLASS
 
 # Names are compared in lower case, by their letters and digits, and without a "bb", "bbox" or "box" in front.
@@ -174,10 +176,21 @@ def _joined(parts: list[np.ndarray], name: str) -> np.ndarray | None:
 
 
 def _classes(cells: pl.Series) -> tuple[np.ndarray, list[str] | None]:
-    """Each row's class id, and the names of the ids unless the file gives ids itself. A blank is no class."""
-    texts = cells.str.strip_chars().fill_null("").replace("", str(NO_CLASS))
+    """Each row's class id, and the names of the ids unless the file gives ids itself.
+
+    A missing value is no class. Names that differ only in case or spacing are one, spelt as at first.
+    """
+    texts = cells.str.strip_chars().fill_null("")
+    texts = texts.set(texts.str.to_lowercase().is_in(MISSING), str(NO_CLASS))
     ids = texts.cast(pl.Float64, strict=False).to_numpy()
     if ((ids == ids.round()) & (ids >= NO_CLASS) & (ids < 1e15)).all():
         return ids, None
-    names = sorted(set(texts.unique()) - {str(NO_CLASS)})
-    return texts.replace_strict(names, range(len(names)), default=NO_CLASS).to_numpy(), names
+    first: dict[str, str] = {}
+    spellings = {
+        text: first.setdefault(column_key(text), text)
+        for text in texts.unique(maintain_order=True)
+        if text != str(NO_CLASS)
+    }
+    names = sorted(first.values())
+    named = texts.replace(spellings)
+    return named.replace_strict(names, range(len(names)), default=NO_CLASS).to_numpy(), names

@@ -21,9 +21,8 @@ def nesting(points: np.ndarray, marks: np.ndarray, scores: np.ndarray) -> np.nda
     index, weights = tree.build(points, marks), np.zeros(at.BOX)
     for place in range(len(points)):
         box = points[place]
-        for axis in range(
-            2
-        ):  # an ellipse through the corners holds the centre of any box that is half inside
+        # An ellipse through the corners holds the centre of any box that is half inside.
+        for axis in range(2):
             weights[axis] = 2 * math.exp(-2 * box[axis + 2])
         for other in tree.nearest(index, box, weights, marks[place, at.ITS_CLASS]):
             if scores[other] != scores[place]:

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from openknn import archive
-from openknn.errors import InputError
 from openknn.migration import tracker as migration
+from openknn.settings import as_count, as_number
 from openknn.tracking import layout as at
 from openknn.tracking import motion, reports
 from openknn.tracking.appearance import Appearance, may_share
@@ -72,11 +72,10 @@ class Tracker:
     """
 
     def __init__(self, *, patience: float = 50, memory: int = 1000) -> None:
-        if not (isinstance(patience, int | float | np.floating | np.integer) and 0 <= patience <= 10_000):
-            raise InputError(f"patience must be a number of steps from 0 to 10,000, not {patience!r}")
-        if not (isinstance(memory, int | np.integer) and 0 <= memory < 2**31):
-            raise InputError(f"memory must be a whole number of tracks, 0 or more, not {memory!r}")
-        self._patience, self._memory = float(patience), int(memory)
+        self._patience = as_number(
+            patience, "patience", lambda steps: 0 <= steps <= 10_000, "a number of steps from 0 to 10,000"
+        )
+        self._memory = as_count(memory, "memory", 0, 2**31 - 1)
         self._width: int | None = None
         self._tracks = at.no_tracks(0)
         self._scene: BoxScene | PointScene = BoxScene()

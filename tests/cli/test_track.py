@@ -66,6 +66,17 @@ def test_classes_are_kept_apart_and_written(run, names, header, option):
     assert {(row[1], row[7]) for row in found} == {("1", names[0]), ("2", names[1])}
 
 
+@pytest.mark.parametrize(("usual", "odd"), [("2", "NA"), ("car", "null"), ("Fire truck", "fire_truck")])
+def test_a_missing_or_respelt_class_starts_no_track(run, usual, odd):
+    lines = [f"{frame},0,0,40,90,{odd if frame == 5 else usual}\n" for frame in range(1, 9)]
+    found = run("track", "frame,x1,y1,x2,y2,class\n" + "".join(lines)).stdout.splitlines()
+    assert {tuple(line.split(",")[1:8:6]) for line in found} == {("1", usual)}
+
+
+def test_the_picture_does_not_replace_the_tracks(run):
+    run("track -o out.svg --draw out.svg", "".join(walkers()), fails="would replace the tracks")
+
+
 @pytest.mark.parametrize(
     ("frames", "ids"),
     [

@@ -13,7 +13,7 @@ from openknn.cli.terminal import counted, say
 @click.option("--draw", type=options.NEW_FILE, help="Also draw the tracks, to a .png, .svg or .pdf file.")
 @click.option("--class", "class_column", metavar="COLUMN", help="The column of classes, by name or position.")
 @click.option(
-    "--patience", type=float, default=50, show_default=True, help="Frames for which an unseen track is kept."
+    "--patience", type=float, default=50, show_default=True, help="Steps for which an unseen track is kept."
 )
 @options.reading
 def track(
@@ -36,6 +36,8 @@ def track(
     from openknn.tracking import Tracker
 
     options.spare_inputs(output, file)
+    if draw and output and draw.resolve() == output.resolve():
+        raise click.UsageError(f"the picture would replace the tracks in {output}; choose another name")
     tracker = Tracker(patience=patience)
     if draw:  # before the work, so that a missing library or a wrong name costs no time
         from openknn.cli.pictures import canvas, tracks
