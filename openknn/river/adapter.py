@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from openknn.inputs.cells import is_blank
 from openknn.inputs.columns import Named
 from openknn.labels import Label
 from openknn.recognition.recognizer import Recognizer
@@ -18,7 +17,7 @@ _FEWEST_TOGETHER = 256  # smaller batches go row by row, and so give the very mo
 class Adapter:
     """Holds `recognizer`, whose verbs that take no vector, such as `forget`, may be called freely.
 
-    If the first rows have categories or blanks, all go to it as they are. If not, their keys may come and
+    If the first rows have categories, all go to it as they are. If not, their keys may come and
     go, as a bag of words' do, and `Features` places them.
     """
 
@@ -43,7 +42,7 @@ class Adapter:
     def _admit(self, x: Mapping[Any, Any], founds_class: bool = False) -> Any:
         if self._features.has_begun or not hasattr(x, "items"):
             return self._features.admit(x, founds_class)
-        if self.recognizer.width or any(isinstance(cell, str) or is_blank(cell) for cell in x.values()):
+        if self.recognizer.width or any(isinstance(cell, str) for cell in x.values()):
             return x
         return self._features.admit(x, founds_class)
 
@@ -59,9 +58,7 @@ class Adapter:
         if self.recognizer.width:
             return True
         cells = _named(X).select()
-        if cells.dtype.kind in "biuf":
-            return bool(0 < np.isnan(cells).sum() < cells.size / 2)  # with more, it is a bag of words
-        return any(isinstance(cell, str) for cell in cells.flat)
+        return cells.dtype.kind == "O" and any(isinstance(cell, str) for cell in cells.flat)
 
     def _teach_many(self, vectors: Any, labels: list[Label], weights: np.ndarray) -> None:
         if len(labels) >= _FEWEST_TOGETHER or not isinstance(vectors, np.ndarray):

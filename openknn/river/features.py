@@ -58,10 +58,11 @@ class Features:
         self._model = model
         self._columns: dict[Hashable, int] = {}
         self._n_first = 0
-        self._usual = np.zeros(0)  # the first value of each key that joined a table, by column
+        self._usual = np.zeros(0)  # by column, the first value of a key that earlier rows had none for
+        self._unread: set[Hashable] = set()  # keys that the first dict had blank, and so has each since
         self._is_reading = np.zeros(0, bool)  # for each of a table's first keys: whether its absence is a gap
         self._trial: list[np.ndarray] | None = []
-        self._is_table = False
+        self._is_table = self._is_shifted = False
         self._pick: Any = None
         self._format = ""
         self._last: tuple[Any, Any] = (
@@ -91,7 +92,14 @@ class Features:
             vector = self._complete(x)
         if vector is None:
             values = _checked(x)
-            self._place(values, self._fits_table(values) and not founds_class)
+            for key in self._unread & values.keys():
+                self._usual[self._columns[key]], self._is_shifted = values[key], True
+            self._unread -= values.keys()
+            if not self.has_begun and len(x) < 2 * len(values):
+                self._unread = x.keys() - values.keys()
+            self._place(
+                dict.fromkeys(self._unread, 0.0) | values, self._fits_table(values) and not founds_class
+            )
             if founds_class and self._is_table:
                 self._is_reading &= [key in x for key in self._first_keys()]
             vector = self._partial(values, x)
@@ -113,14 +121,14 @@ class Features:
 
     def _complete(self, x: Mapping[Any, Any]) -> np.ndarray | None:
         """The quick way, for a dict with all the known keys and a fit number under each."""
-        if type(x) is not dict or len(x) != len(self._columns) or self._pick is None:
+        if type(x) is not dict or len(x) != len(self._columns) or self._pick is None or self._unread:
             return None
         try:
             packed = bytearray(_packer(self._format).pack(*self._pick(x)))
             vector = quick_vector(np.frombuffer(packed), len(self._usual))
         except (KeyError, OverflowError, struct.error, InputError):
             return None
-        return vector if len(vector) == self._n_first else self._shifted(vector)
+        return self._shifted(vector)
 
     def _partial(self, values: dict[Hashable, float], x: Mapping[Any, Any]) -> np.ndarray:
         if not len(self._usual):
@@ -133,7 +141,7 @@ class Features:
             vector[: self._n_first][[key in x for key in self._first_keys()]] = np.nan
         for key, value in values.items():
             if key in columns:
-                vector[columns[key]] = value
+                vector[columns[key]] = 0 if key in self._unread else value
             elif value:
                 unplaced[key] = value
         spare = self._shifted(vector)[self._n_first :]
@@ -165,8 +173,8 @@ class Features:
 
     def _shifted(self, vectors: np.ndarray) -> np.ndarray:
         """Rows from before a key came hold zero for it, so zero must stand for its usual value."""
-        if self._is_table:
-            vectors[..., self._n_first :] -= self._usual[self._n_first :]
+        if self._is_shifted:
+            vectors -= self._usual
         return vectors
 
     def _place(self, values: dict[Hashable, float], extends_table: bool) -> None:
@@ -190,7 +198,7 @@ class Features:
         for key in fresh:
             column = columns[key] = len(columns)
             if extends_table and values[key] != 1:  # that may be a flag, which was off until now
-                self._usual[column] = values[key]
+                self._usual[column], self._is_shifted = values[key], True
         self._pick = operator.itemgetter(*columns) if len(columns) > 1 else None
         self._format = f"{len(columns)}d{8 * (len(self._usual) - len(columns))}x"  # then zeros
 
@@ -206,7 +214,7 @@ class Features:
         is_whole = isinstance(values, np.ndarray) and not np.isnan(values).any()
         vectors = []
         for number, row in enumerate(_dicts(keys, values)):
-            if number == n_singly and is_whole and self._columns.keys() == set(keys):
+            if number == n_singly and is_whole and self._columns.keys() == set(keys) and not self._unread:
                 break
             vector = convert(row, number)
             vectors.append(vector.values if isinstance(vector, Gappy) else vector)
@@ -238,7 +246,7 @@ def _checked(x: Mapping[Any, Any]) -> dict[Hashable, float]:
             if isinstance(value, complex) or not isinstance(value, numbers.Number | np.bool_):
                 raise InputError(
                     f"feature {reprlib.repr(key)} is {reprlib.repr(value)}, not a number; "
-                    "encode it first or, if it is a category, put its key in the first dict too"
+                    "encode it first or, if it is a category, have one in the first dict too"
                 )
             value = math.inf if isinstance(value, int) and abs(value) > MAX_MAGNITUDE else float(value)  # type: ignore[arg-type]
         if -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:

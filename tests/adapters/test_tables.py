@@ -261,6 +261,20 @@ def test_river_takes_the_same_rows(columns):
     assert (together.predict_many(frame[columns]) == labels).mean() > 0.95
 
 
+def test_in_river_a_first_dict_with_a_blank_still_lets_keys_join():
+    classifier = river.OpenSetClassifier()
+    for step in range(60):
+        row = {
+            "amps": 5 + step % 7 / 10,
+            "hertz": 50 + step % 5,
+            "volts": 230 + step % 3 if step > 2 else None,
+        }
+        classifier.learn_one(row | ({"watts": 1e3} if step > 50 else {}), "normal")
+    assert np.ptp([example.vector for example in classifier.recognizer.examples()], axis=0).max() < 5
+    assert classifier.recognize_one(row | {"volts": None}).missing == ["volts"]
+    assert classifier.predict_one(row | {"volts": 190}) is None
+
+
 @pytest.mark.parametrize("form", FORMS[:2])
 def test_scikit_learn_takes_the_same_frames(form):
     (frame, labels), asked = (
