@@ -78,3 +78,10 @@ def test_naming_one_fault_does_not_blind_a_monitor_to_slighter_ones(rng):
     model.observe_many(rng.normal(size=(200, 12)) + 20 * np.eye(12)[0])
     model.name(model.groups()[0].id, "fault")
     assert np.mean(model.recognize_many(slight).label != "normal") > max(before - 0.15, 0.4)
+
+
+def test_a_monitor_of_sensors_far_from_zero_is_not_taken_for_a_video(rng):
+    levels = rng.lognormal(4, 2, 50)
+    model = trained(levels + rng.normal(size=(500, 50)), ["normal"] * 500)
+    assert rejected(model, levels + rng.normal(size=(500, 50))) < 0.07
+    assert rejected(model, levels + 2 * rng.normal(size=(500, 50))) > 0.95

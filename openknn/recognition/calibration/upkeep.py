@@ -25,6 +25,7 @@ from openknn.recognition.verdict import KNOWN, NONE
 
 _SMALLEST_SAMPLE, _SAMPLE, _LARGEST_SAMPLE = 200, 1_000, 20_000
 _HIDDEN_SHARE = 0.5  # of the sample is also scored as strangers, unless the user set their rate
+_EMBEDDING_WIDTH, _SAME_LENGTH = 128, 1e-3
 _OTHER_KIND = 2  # times the usual distance between examples, or one over that
 
 # What one call may spend, for each `_ROWS_A_CALL` rows that it brought: some tens of milliseconds each.
@@ -217,7 +218,9 @@ class Upkeep:
         held_out, self._parts = HeldOut.joined(self._parts), []
         rule, measured = fit_rule(held_out, scorer, options)
         is_varied = bool(np.mean(held_out.probes["sessions"] == 1) <= 0.5)
-        is_monitor = bool(options.false_reject) and not len(measured.hidden.values)
+        # A lone class is all that is normal, unless it may be one person's video: normalised embeddings.
+        may_be_video = gallery.width >= _EMBEDDING_WIDTH and held_out.probes["stretch"].max() < _SAME_LENGTH
+        is_monitor = not len(measured.hidden.values) and bool(options.false_reject or not may_be_video)
         self._forecast = forecast.predict(measured, is_monitor)
         found.is_self_labelled = options.threshold is None and bool((examples.origins != TAUGHT).any())
         if (
