@@ -16,6 +16,7 @@ def upgraded(old: State) -> State:
         "reserve": reserve and reserve | {"examples": _examples(reserve["examples"])},
         "observations": old["discovery"] and _observations(old["discovery"]),
         "records": {"ids": [], "records": []},
+        "monitor": {"sources": [], "ended": [], "next_episode": 0},
         "ageing": {
             "count": ageing["examples"],
             "marks": ageing["marks"],

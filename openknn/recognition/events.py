@@ -54,6 +54,41 @@ class Drift(Event, frozen=True, tag="drift"):
     expected: float
 
 
+class EpisodeEvent(Event, frozen=True):
+    """News of a run of strange observations from one source.
+
+    Attributes
+    ----------
+    episode : int
+    session : str, int or None
+        The source.
+    first, last : int
+        The ids of its first and its latest strange observation.
+    at : int or None
+        The id of the observation that brought the news. None if the episode was named or dismissed.
+    size : int
+        How many of its observations were rejected.
+    features : list of str or int
+        The names of those that make it strange, most of all first.
+    """
+
+    episode: int
+    session: Session | None
+    first: int
+    last: int
+    at: int | None
+    size: int
+    features: list[str | int]
+
+
+class EpisodeStarted(EpisodeEvent, frozen=True, tag="episode_started"):
+    """A source's observations have been strange for longer than chance would have it."""
+
+
+class EpisodeEnded(EpisodeEvent, frozen=True, tag="episode_ended"):
+    """The source is back to normal, or its episode was named or dismissed."""
+
+
 class Subscribers:
     """Keeps events `waiting` until the call that caused them has left the model whole."""
 

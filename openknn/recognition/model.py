@@ -17,9 +17,10 @@ from openknn.recognition.calibration.upkeep import Upkeep, blank_scorer, unfitte
 from openknn.recognition.drift.ageing import Ageing
 from openknn.recognition.drift.displacement import Drifter
 from openknn.recognition.events import MAX_EVENT_RECORDS, ClassAdded, Event, Subscribers
+from openknn.recognition.monitoring.monitor import Monitor
 from openknn.recognition.options import Options
 from openknn.recognition.points import changes
-from openknn.recognition.points.examples import MERGED, Examples, class_of
+from openknn.recognition.points.examples import INFERRED, MERGED, Examples, class_of
 from openknn.recognition.points.records import Records
 from openknn.recognition.pruning import cap
 from openknn.recognition.pruning.merging import Cut, cuts_down_to
@@ -48,6 +49,7 @@ class Model:
         self.scorer: Any = None
         self.upkeep = Upkeep(options.seed)
         self.observations: Any = None
+        self.monitor = Monitor(undo)
         self.drifter = Drifter(undo) if options.drift else None
         self.ageing = Ageing(undo) if options.half_life else None
 
@@ -198,7 +200,8 @@ class Model:
         self.adopt(self.scorer_for(examples.vectors))
         points, is_new = self.gallery.transform.project(examples.vectors), examples.ids == NONE
         self.check_labels(labels)
-        if (self.drifter or self.ageing) and group is None and self.size:  # each is news to those before it
+        is_news = self.size and not (examples.origins & INFERRED).any()
+        if (self.drifter or self.ageing) and is_news:  # each is news to those before it
             for row, (id, weight) in enumerate(
                 zip(examples.ids.tolist(), examples.weights.tolist(), strict=True)
             ):
@@ -207,7 +210,7 @@ class Model:
                 examples.codes[row] = self.codebook.codes[labels[row]]
                 self.undo.trim()
             return
-        if group is None and self.size:
+        if is_news:
             self._test(examples.vectors, labels, ~is_new)
         vacated = None if is_new.all() else self._renew(examples.ids[~is_new])
         count = np.count_nonzero(is_new)

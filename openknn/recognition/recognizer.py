@@ -23,6 +23,9 @@ from openknn.recognition.discovery.groups import Group
 from openknn.recognition.discovery.selection import worth_labelling
 from openknn.recognition.events import Event
 from openknn.recognition.model import Model
+from openknn.recognition.monitoring import episodes, explanation
+from openknn.recognition.monitoring.episodes import Episode
+from openknn.recognition.monitoring.reasons import Explanation
 from openknn.recognition.options import Options, as_store
 from openknn.recognition.points.weights import as_weight, as_weights
 from openknn.recognition.pooling import pooled
@@ -247,6 +250,17 @@ class Recognizer(Transactional):
         return model.verdict(*claim.restricted(*pooled(claim.scorer, vectors)), tables.middling(flaws))
 
     @reading
+    def explain(self, x: Any, n: int = 5) -> Explanation:
+        """The `n` features in which a point is least like its nearest class, and the examples that say so."""
+        vector, flaws = self._model.read(x)
+        return explanation.explain(self._model, vector[None], np.fromiter([flaws], object), n)[0]
+
+    @reading
+    def explain_many(self, X: Any, n: int = 5) -> list[Explanation]:
+        """`explain` for each row."""
+        return explanation.explain(self._model, *self._model.read_many(X), n)
+
+    @reading
     def examples(
         self,
         label: Label | None = None,
@@ -413,6 +427,21 @@ class Recognizer(Transactional):
         """Delete a group's points."""
         self._discoverer.dismiss(group)
         tables.drop_unused_categories(self._model)
+
+    @reading
+    def episodes(self) -> list[Episode]:
+        """The runs of strange observations, oldest first. Each session is watched as a source of its own."""
+        return episodes.listed(self._model)
+
+    @changing
+    def name_episode(self, episode: int, label: Label) -> int:
+        """`name` for an episode, which ends if it is still open."""
+        return episodes.name(self._model, episode, label)
+
+    @changing
+    def dismiss_episode(self, episode: int) -> None:
+        """Delete an episode's points. It ends if it is still open."""
+        episodes.dismiss(self._model, episode)
 
     @changing
     def retract(self, label: Label | None = None) -> int:

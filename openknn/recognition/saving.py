@@ -57,6 +57,7 @@ def state_of(model: Model) -> archive.State:
         "reserve": model.upkeep.sample.state(),
         "observations": model.observations and model.observations.state(gallery.transform),
         "records": model.records.state(),
+        "monitor": model.monitor.state(),
         "drift": model.drifter and model.drifter.state(),
         "ageing": model.ageing and model.ageing.state(),
         "fitted": model.scorer
@@ -76,7 +77,7 @@ def model_from(state: archive.State, store: Any) -> Model:
     model.next_id = int(state["next_id"])
     model.records.restore(state["records"])
     model.upkeep.sample.restore(state["reserve"])
-    for part, name in (model.drifter, "drift"), (model.ageing, "ageing"):
+    for part, name in (model.monitor, "monitor"), (model.drifter, "drift"), (model.ageing, "ageing"):
         if part is not None:
             part.restore(state[name])
     is_fitted = not examples or _restore_gallery(model, examples, state["fitted"])

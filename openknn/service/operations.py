@@ -199,6 +199,8 @@ METHODS = [
         "recognize_many", READ, VERDICTS, X=MATRIX, distinct=FLAG.optional, among=LABEL_OR_LABELS.optional
     ),
     Operation("recognize_as_one", READ, VERDICT, X=MATRIX, among=LABEL_OR_LABELS.optional),
+    Operation("explain", DISCLOSE, None, x=VECTOR, n=INTEGER.optional),
+    Operation("explain_many", DISCLOSE, None, X=MATRIX, n=INTEGER.optional),
     Operation("observe", WRITE, VERDICT, "", "observe_many", x=VECTOR, **_ATTACHED),
     Operation("observe_many", WRITE, VERDICTS, X=MATRIX, **_ATTACHED_BY_ROW),
     Operation("learn", WRITE, INTEGER, x=VECTOR, label=LABEL, weight=NUMBER.optional, **_ATTACHED),
@@ -236,6 +238,9 @@ METHODS = [
     Operation("to_label", DISCLOSE, EXAMPLES, n=INTEGER.optional),
     Operation("name", WRITE, None, group=INTEGER, label=LABEL),
     Operation("dismiss", ERASE, None, group=INTEGER),
+    Operation("episodes", READ, None),
+    Operation("name_episode", WRITE, None, episode=INTEGER, label=LABEL),
+    Operation("dismiss_episode", ERASE, None, episode=INTEGER),
     Operation("retract", DELETE, INTEGER, label=LABEL.optional),
     Operation("tune", WRITE, None),
     Operation("held_out_novelty", READ, None, ids=POINTS),

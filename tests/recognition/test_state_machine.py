@@ -55,7 +55,9 @@ def holdings(model):
 
 def summary(model):
     groups = [(group.id, group.members) for group in model.groups()]
-    return holdings(model), model.classes, model.options, model.rates, model.state()["next_id"], groups
+    episodes = [(episode.id, episode.is_open, episode.members) for episode in model.episodes()]
+    next_id = model.state()["next_id"]
+    return holdings(model), model.classes, model.options, model.rates, next_id, groups, episodes
 
 
 class Account:
@@ -163,16 +165,18 @@ class Account:
         return "forget", (labels or None, session), apply
 
     def name(self, model):
-        label, (id, members) = self.random.choice(LABELS), self.some_group(model)
+        label, (suffix, id, members) = self.random.choice(LABELS), self.some_group_or_episode(model)
         fields = {"label": label, "origin": "self-labelled"}
-        return "name", (id, label), lambda _: self.change(lambda id, _: id in members, **fields)
+        return f"name{suffix}", (id, label), lambda _: self.change(lambda id, _: id in members, **fields)
 
     def dismiss(self, model):
-        id, members = self.some_group(model)
-        return "dismiss", [id], lambda _: self.drop(lambda id, _: id in members)
+        suffix, id, members = self.some_group_or_episode(model)
+        return f"dismiss{suffix}", [id], lambda _: self.drop(lambda id, _: id in members)
 
-    def some_group(self, model):
-        return self.random.choice([(group.id, group.members) for group in model.groups()] or [(99, [])])
+    def some_group_or_episode(self, model):
+        found = [("", group.id, group.members) for group in model.groups()]
+        found += [("_episode", episode.id, episode.members) for episode in model.episodes()]
+        return self.random.choice(found or [("", 99, []), ("_episode", 99, [])])
 
     def retract(self, model):
         return "retract", (), lambda _: self.drop(lambda _, point: point.origin == "self-labelled")

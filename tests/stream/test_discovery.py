@@ -26,7 +26,7 @@ def test_recurring_novelties_form_groups_that_can_be_named(rng):
 
     assert model.name(first.id, "new") == model.classes["new"] == first.size
     assert events[-1] == ClassAdded("new", first.id)
-    assert model.groups() == [second]
+    assert [(group.id, group.members) for group in model.groups()] == [(second.id, second.members)]
     assert share_named(model, cloud(rng, y[rows[first.members[0]]], 100), "new") > 0.9
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from openknn.errors import NotFoundError
@@ -15,6 +16,9 @@ from openknn.recognition.discovery.observations import Observations
 from openknn.recognition.discovery.scale import link_radius
 from openknn.recognition.events import GroupFound
 from openknn.recognition.model import Model
+from openknn.recognition.monitoring import episodes
+from openknn.recognition.monitoring.explanation import shared_features
+from openknn.recognition.monitoring.monitor import source_of
 from openknn.recognition.points.examples import INFERRED, Examples
 from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY, Flaws, Verdict, Verdicts
 from openknn.records import BLANK, NO_SESSION, Record
@@ -79,6 +83,10 @@ class Discoverer:
             return []
         ids = np.unique(self._model.observations.held.marks["group"])
         groups = self._described(ids[ids != NONE].tolist())
+        features = shared_features(self._model, [group.members for group in groups])
+        groups = [
+            msgspec.structs.replace(each, features=own) for each, own in zip(groups, features, strict=True)
+        ]
         return sorted(groups, key=lambda group: (group.fringe_of is not None, -group.size, group.id))
 
     def nearest_group(self, vector: np.ndarray) -> int:
@@ -118,7 +126,7 @@ class Discoverer:
     ) -> tuple[int, int]:
         """Take in an observation with the fields of its verdict. Return its id and its group."""
         model, observations = self._model, self._model.observations
-        _, novelty, _, _, _, candidate, status, *_ = summary
+        _, novelty, p_value, _, _, candidate, status, *_ = summary
         if record is not None and (id := model.records.ids.get(record.ref)) is not None:
             if not observations.has(id):
                 return id, NONE  # the user has labelled this very item, and that must stand
@@ -135,7 +143,26 @@ class Discoverer:
             counts.session = session
         if status == KNOWN:
             observations.remember(id, vector, candidate)
+        else:
+            position = self._hold(id, vector, novelty, evidence, candidate, session)
+        if model.gallery.n_examples and (
+            news := model.monitor.note(
+                source_of(record), id, p_value, novelty, status != KNOWN, model.scorer.rule
+            )
+        ):
+            episodes.announce(model, news, id, record)
+        if status == KNOWN:
             return id, NONE
+        held = observations.held
+        if held.arrivals >= counts.regroup_due or counts.founders >= counts.founders_due:
+            return id, self._regroup(position)
+        return id, held.marks[position].item()[3]
+
+    def _hold(
+        self, id: int, vector: np.ndarray, novelty: float, evidence: np.ndarray, candidate: int, session: int
+    ) -> int:
+        """Keep a rejected observation, and return its position."""
+        model, observations, counts = self._model, self._model.observations, self._model.observations.counts
         held, is_stale = observations.held, model.upkeep.changes != counts.changes_reviewed
         if held.transform is not model.gallery.transform or (is_stale and held.arrivals >= counts.review_due):
             self._review()
@@ -150,9 +177,7 @@ class Discoverer:
         )
         position, n_loose = observations.hold(vector, mark)
         counts.founders += n_loose >= _FOUNDER_LINKS
-        if held.arrivals >= counts.regroup_due or counts.founders >= counts.founders_due:
-            return id, self._regroup(position)
-        return id, held.marks[position].item()[3]
+        return position
 
     def _review(self) -> None:
         """Judge the held points by the model as it is now, and let go of those that are known by now."""

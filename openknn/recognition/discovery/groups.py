@@ -9,6 +9,7 @@ import numpy as np
 from openknn.labels import Label
 from openknn.recognition.discovery import appraisal
 from openknn.recognition.discovery.held import Held
+from openknn.recognition.monitoring.reasons import Feature
 from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.verdict import KNOWN, NONE, OOD
 from openknn.records import Record, Session, columns_of
@@ -37,6 +38,8 @@ class Group(msgspec.Struct, frozen=True):
     exemplar_refs : list of str or None
     ood : bool
         Whether most members are out of distribution: something that recurs, but not of the classes' kind.
+    features : list of Feature
+        What sets the members apart from their nearest classes, most of all first.
     """
 
     id: int
@@ -50,6 +53,7 @@ class Group(msgspec.Struct, frozen=True):
     sessions: list[Session | None]
     exemplar_refs: list[str | None]
     ood: bool = False
+    features: list[Feature] = []
 
     def __repr__(self) -> str:
         fringe = "" if self.fringe_of is None else f", fringe_of={self.fringe_of!r}"

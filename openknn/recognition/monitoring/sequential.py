@@ -1,0 +1,96 @@
+"""A sequential test that tells a lasting change from the odd rejected observation.
+
+It is Page's CUSUM (1954) on the normal scores of the p-values, with a Shewhart limit beside it (Lucas 1982).
+Rows of a slow sensor repeat each other, so a run counts for its effective sample size (Bayley and Hammersley
+1946), by a correlation that each source's successive differences show (von Neumann 1941).
+"""
+
+import math
+from statistics import NormalDist
+
+import msgspec
+
+from openknn.recognition.scoring.rule import Rule
+
+# All in standard deviations of a known point's score.
+_SLACK = 1.25  # a source may sit this far out for ever: no two sittings are alike
+_LIMIT = 3.0  # by which a run must lie beyond the slack, in its own standard errors
+_STARK = 3.0  # the least score of a rejection that the p-value does not account for
+_WILDEST = 6.0
+_ORDINARY = 1.0  # scores below it are evidence that an episode is over
+_CALM = 10.0  # of that evidence ends one
+_LEAST_CALM, _MOST_CALM = 0.25, 2.0  # that a known row gives
+
+FEWEST_ROWS = 4  # fewer rejections are a glitch, however wild
+FIRST_ROUGHNESS = 0.25  # a new source is taken to be slow until it shows otherwise
+_LEAST_ROUGHNESS, _ROUGHNESS_GAIN = 0.02, 1 / 32
+
+_normal_quantile = NormalDist().inv_cdf
+
+
+class Run(msgspec.Struct, gc=False):
+    """A stretch of one source's observations that began with a rejection."""
+
+    first: int  # the ids of its first observation, and of the latest that kept it going
+    last: int
+    size: int = 0  # rejections up to `last`
+    rejections: int = 0
+    rows: int = 0
+    excess: float = 0.0  # the sum of the scores beyond the slack
+    streak: int = 0  # of rows that are each beyond the limit
+    calm: float = 0.0
+    episode: int | None = None
+
+
+def roughened(roughness: float, step: float) -> float:
+    """An estimate of one less the correlation of successive p-values, once two differed by `step`."""
+    return roughness + _ROUGHNESS_GAIN * (6 * step * step - roughness)  # independent ones differ by 1/√6
+
+
+def normal_score(p_value: float, novelty: float, is_rejected: bool, rule: Rule) -> float:
+    """How many standard deviations out a verdict lies. Beyond all held-out examples, its novelty decides."""
+    known = rule.known_novelties
+    count = len(known)
+    score = -_normal_quantile(p_value - min(0.5 / (count + 1), p_value / 2))
+    if not is_rejected:
+        return min(score, _SLACK)
+    if not count or novelty <= math.nextafter(rule.threshold, math.inf):  # rejected on other grounds
+        return max(score, _STARK)
+    if (beyond := novelty - known.item(-1)) > 0:
+        tail = known.item(-1) - known.item(count // 2)
+        score += score * beyond / tail if tail > 0 else math.inf
+    return min(score if rule.calibrated else max(score, _STARK), _WILDEST)
+
+
+def extended(run: Run, id: int, score: float, is_rejected: bool) -> Run:
+    """The run with one more observation."""
+    run = msgspec.structs.replace(run)
+    run.rows += 1
+    run.rejections += is_rejected
+    if run.episode is None:
+        run.excess += score - _SLACK
+        run.streak = run.streak + 1 if score - _SLACK >= _LIMIT else 0
+    else:
+        calm = min(_ORDINARY - score, _MOST_CALM)
+        run.calm = max(run.calm + (calm if is_rejected else max(calm, _LEAST_CALM)), 0.0)
+    if is_rejected and not run.calm:
+        run.last, run.size = id, run.rejections
+    return run
+
+
+def is_significant(run: Run, roughness: float) -> bool:
+    effective_rows = 1 + (run.rows - 1) * _worth_of_a_row(roughness)
+    is_far = run.excess / run.rows * math.sqrt(effective_rows) >= _LIMIT
+    return run.streak >= FEWEST_ROWS or (is_far and run.rejections >= FEWEST_ROWS)
+
+
+def is_over(run: Run, roughness: float) -> bool:
+    if run.episode is None:
+        return run.excess <= 0
+    return run.calm * math.sqrt(_worth_of_a_row(roughness)) >= _CALM
+
+
+def _worth_of_a_row(roughness: float) -> float:
+    """In independent rows: (1 - r) / (1 + r), for an autoregression whose correlation is r."""
+    roughness = min(max(roughness, _LEAST_ROUGHNESS), 1.0)
+    return roughness / (2 - roughness)
