@@ -9,6 +9,7 @@ import pytest
 from openknn import Recognizer
 from openknn.cli.evaluation import peers, scores, trials
 from openknn.cli.pictures import chart
+from openknn.recognition.calibration.thresholds import Rates
 from tests.cli.conftest import animals
 
 
@@ -24,7 +25,7 @@ def test_scores_of_a_worked_example():
         is_accepted=np.array([1, 1, 1, 0, 1, 0], bool),
         answers={"openknn": (np.array([0, 1, 1, 1, 0, 0]), np.array([1, 2, 4, 7, 3, 6]))},
     )
-    result = scores.evaluated([trial], [trial], list("abc"), "")
+    result = scores.evaluated([trial], [trial], list("abc"), "", Rates())
     assert (result.named_right, result.misnamed, result.false_reject, result.false_accept) == (
         0.5,
         0.25,
@@ -79,7 +80,6 @@ def test_a_model_is_evaluated_like_the_file_that_it_learned(taught):
 
 
 def test_too_little_to_evaluate(run):
-    run("evaluate", "a,label\n1,x\n2,x\n", fails="at least two")
     run("evaluate", "a,label\n1,x\n2,y\n", fails="two different rows")
 
 

@@ -29,6 +29,7 @@ def evaluate(
     """
     from openknn.archive import replacing
     from openknn.cli import models
+    from openknn.cli.advice import mention_many_rejections
     from openknn.cli.evaluation import methods, report
     from openknn.cli.rows import Rows
     from openknn.cli.sampling import sample_of, stored_sample
@@ -51,5 +52,7 @@ def evaluate(
         with replacing(output) as file:
             file.write(report.as_html(evaluation, tradeoff.as_svg(evaluation)).encode())
     click.echo(report.as_json(evaluation) if as_json else report.as_text(evaluation))
+    cure = f"openknn set {sources[0]}" if has_model else "--set"
+    mention_many_rejections(evaluation, model.options, cure)
     if output:
         say(f"Wrote {output}.")

@@ -22,6 +22,7 @@ def learn(place: str, files: tuple[Path, ...], settings: dict[str, Any], **colum
     A row whose ref MODEL has already takes that example's place.
     """
     from openknn.cli import models
+    from openknn.cli.advice import mention_many_rejections
     from openknn.cli.rows import Rows
 
     with models.changing(place, settings) as model, progress("Learning") as bar:
@@ -37,4 +38,5 @@ def learn(place: str, files: tuple[Path, ...], settings: dict[str, Any], **colum
             raise
         size = models.size_of(model)
         models.mention_replaced(model, before + count)
+        mention_many_rejections(model.rates, model.options, f"openknn set {place}")
     say(f"Learned {counted(count, 'row')}. {place} has {size}.")

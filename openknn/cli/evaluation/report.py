@@ -79,7 +79,8 @@ def _sections(evaluation: Evaluation) -> Iterator[_Section]:
     if (let_in := evaluation.false_accept) is not None:
         unseen = {"flagged as novel or ood": 1 - let_in, "taken for a known class": let_in}
         yield _shares(f"Of {counted(evaluation.stranger_rows, 'row')} of unseen classes", unseen)
-    if evaluation.known_rows:
+    yield _outlook(evaluation)
+    if evaluation.known_rows and (evaluation.stranger_rows or evaluation.classes > 1):
         yield _comparison(evaluation)
     yield from _pairs("Known classes that are confused", evaluation.confused)
     yield from _pairs("Unseen classes that pass for known ones", evaluation.mistaken)
@@ -89,21 +90,46 @@ def _shares(title: str, shares: Mapping[str, float | None]) -> _Section:
     return _Section(title, [[], *([percent(share), name] for name, share in shares.items())], [True, False])
 
 
-def _comparison(evaluation: Evaluation) -> _Section:
-    rows = [["rule", "accuracy", "at equal risk", "open-set error"]] + [
-        [score.rule, *map(percent, (score.accuracy, score.named_right, score.open_set_error))]
-        for score in evaluation.scores
+def _outlook(evaluation: Evaluation) -> _Section:
+    rates, is_forecast = evaluation.rates, evaluation.false_reject_range is not None
+    ranges = evaluation if is_forecast else rates
+    kinds = [
+        ("known, turned away", evaluation.false_reject, rates.false_reject, ranges.false_reject_range),
+        ("unseen, let in", evaluation.false_accept, rates.false_accept, ranges.false_accept_range),
     ]
+    rows = [
+        [kind, percent(measured), percent(expected), " to ".join(map(percent, ends or [None]))]
+        for kind, measured, expected, ends in kinds
+    ]
+    note = "The model's rates are its own forecast. " + (
+        "The range takes in that forecast's doubt, and how the rounds differed."
+        if is_forecast
+        else "So is the range; if what was measured lies outside it, these rows are unlike its examples."
+    )
+    header = ["rows", "measured", "model's rates", "range"]
+    return _Section("What to expect of later rows", [header, *rows], [False, True, True, True], note)
+
+
+def _comparison(evaluation: Evaluation) -> _Section:
+    rows = [["rule", "accuracy", "at equal risk", "at any risk", "open-set error"]]
+    for score in evaluation.scores:
+        shares = (
+            score.accuracy,
+            score.named_right,
+            score.curve[-1] if score.curve else None,
+            score.open_set_error,
+        )
+        rows.append([score.rule, *map(percent, shares)])
     if not evaluation.stranger_rows:
         note = "No row is of an unseen class. Evaluate the model without a file to have classes hidden."
         return _Section(_COMPARISON, [row[:2] for row in rows], [False, True], note)
     note = (
-        "Accuracy turns no row away. The other two are measured with classes unseen, so fewer to confuse. "
-        "'At equal risk' is the share named right under the best threshold "
-        "that lets in no more unseen rows than openknn does. "
+        "Accuracy turns no row away. The others are measured with classes unseen, so fewer to confuse. "
+        "'At equal risk' is the share named right under a threshold that lets in as many unseen rows as "
+        "openknn did, and 'at any risk' under none: the dots and the right ends of the curves. "
         "Open-set error is the chance that a known row is misnamed, or looks stranger than an unseen one."
     )
-    return _Section(_COMPARISON, rows, [False, True, True, True], note)
+    return _Section(_COMPARISON, rows, [False, True, True, True, True], note)
 
 
 def _pairs(title: str, pairs: list[Confusion]) -> Iterator[_Section]:

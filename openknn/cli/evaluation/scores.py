@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from openknn.cli.evaluation.trials import OURS, Trial
+from openknn.recognition.calibration.thresholds import Range, Rates
 
 FALSE_ACCEPTS = np.linspace(0, 1, 501)  # where the curves are measured
 _PAIRS = 5
@@ -44,37 +45,59 @@ class Confusion(msgspec.Struct, frozen=True):
 
 
 class Evaluation(msgspec.Struct, frozen=True):
-    """The first four shares are at openknn's own threshold: three of the known rows, one of the strangers."""
+    """The first four shares are at openknn's own threshold: three of the known rows, one of the strangers.
+
+    `rates` are what a model of all the rows says of itself. The ranges are for later rows.
+    """
 
     method: str
+    classes: int
     known_rows: int
     stranger_rows: int
     named_right: float | None
     misnamed: float | None
     false_reject: float | None
     false_accept: float | None
-    named_right_while_hiding: float | None  # beside `false_accept`, openknn's place on its curve
     scores: list[Score]
     confused: list[Confusion]  # known classes
     mistaken: list[Confusion]  # unseen classes
+    rates: Rates
+    false_reject_range: Range | None = None
+    false_accept_range: Range | None = None
 
 
-def evaluated(whole: list[Trial], hiding: list[Trial], labels: list[Any], method: str) -> Evaluation:
+def evaluated(
+    whole: list[Trial], hiding: list[Trial], labels: list[Any], method: str, rates: Rates
+) -> Evaluation:
     """Known rows are counted in the `whole` trials. All that involves strangers comes from the others."""
     known, strangers = _Outcomes.of(whole, strangers=False), _Outcomes.of(hiding, strangers=True)
     return Evaluation(
         method,
+        len(labels),
         len(known.truth),
         len(strangers.truth),
         _share(known.is_right),
         _share(known.is_wrong),
         _share(~known.is_accepted),
         _share(strangers.is_accepted),
-        _share(_Outcomes.of(hiding, strangers=False).is_right),
-        [_score(rule, whole, hiding) for rule in whole[0].answers],
+        [_score(rule, whole, hiding, _share(strangers.is_accepted) or 0) for rule in whole[0].answers],
         known.confusions(labels),
         strangers.confusions(labels),
+        rates,
     )
+
+
+def likely_range(errors: list[np.ndarray], forecast: Range | None) -> Range | None:
+    """Where a rate of errors will lie on later rows, given each round's errors and the model's own forecast.
+
+    Rounds show how sittings of this data differ, but teach less than all of it and cannot show how the next
+    will differ from these, which the forecast allows for. So the range takes in both.
+    """
+    if not (errors := [each for each in errors if len(each)]) or forecast is None:
+        return None
+    rate, shares = float(np.concatenate(errors).mean()), [each.mean() for each in errors]
+    doubt = 2 * float(np.std(shares)) / max(len(shares) - 1, 1) ** 0.5
+    return max(min(rate - doubt, forecast[0]), 0.0), min(max(rate + doubt, forecast[1]), 1.0)
 
 
 class _Outcomes(NamedTuple):
@@ -106,22 +129,21 @@ class _Outcomes(NamedTuple):
         ]
 
 
-def _score(rule: str, whole: list[Trial], hiding: list[Trial]) -> Score:
+def _score(rule: str, whole: list[Trial], hiding: list[Trial], false_accept: float) -> Score:
     """Novelty has no scale across trials, so each known row is ranked among its own trial's strangers."""
     accuracy, is_right = _share(_is_right(rule, whole)), _is_right(rule, hiding)
-    prices, allowances = [], []
-    for _, is_stranger, is_accepted, answers in hiding:
+    prices = []
+    for _, is_stranger, _, answers in hiding:
         novelty = answers[rule][1]
         if is_stranger.any():
             strangers = np.sort(novelty[is_stranger])
             # The share of strangers that comes in with each known row.
             prices.append(np.searchsorted(strangers, novelty[~is_stranger], "right") / len(strangers))
-            allowances.append(np.full(len(prices[-1]), is_accepted[is_stranger].mean()))
     if len(prices) < len(hiding) or not len(is_right):
         return Score(rule, accuracy, None, None, [])
     price = np.where(is_right, np.concatenate(prices), np.inf)
     curve = np.searchsorted(np.sort(price), FALSE_ACCEPTS, "right") / len(price)
-    named_right = _share(price <= np.concatenate(allowances))
+    named_right = _share(price <= false_accept)
     return Score(rule, accuracy, float(price.clip(max=1).mean()), named_right, curve.tolist())
 
 

@@ -39,23 +39,25 @@ def rounds(
 ) -> Iterator[Trial]:
     """Each holds out another quarter of the folds and, with `hiding`, another quarter of the classes."""
     rng, n_classes = np.random.default_rng(0), int(y.max()) + 1
-    if n_classes < 2:
-        raise InputError("all rows have one label; an evaluation hides classes, so it needs at least two")
     turns, order, is_tried = _rounds_of_rows(X, y, sessions), rng.permutation(n_classes), False
     for round_ in range(ROUNDS):
         is_hidden = np.isin(y, order[round_ % n_classes :: ROUNDS]) & hiding
         is_taught = ~is_hidden & (turns != round_)
         is_query = ~is_hidden & ~is_taught & np.isin(y, y[is_taught])
         if is_query.any():
-            model, is_tried = Recognizer(**options), True
-            told = [None if code == NO_SESSION else code for code in sessions[is_taught].tolist()]
-            model.learn_many(X[is_taught], y[is_taught], sessions=told)
+            model, is_tried = taught(X[is_taught], y[is_taught], sessions[is_taught], options), True
             queries = np.concatenate(
                 [rng.permutation(np.flatnonzero(of))[:_QUERIES] for of in (is_query, is_hidden)]
             )
             yield trial(model, list(range(n_classes)), X[is_taught], y[is_taught], X[queries], y[queries])
     if not is_tried:
         raise InputError("no class has two different rows; an evaluation needs one to learn and one to ask")
+
+
+def taught(X: np.ndarray, y: np.ndarray, sessions: np.ndarray, options: dict[str, Any]) -> Recognizer:
+    model = Recognizer(**options)
+    model.learn_many(X, y, sessions=[None if code == NO_SESSION else code for code in sessions.tolist()])
+    return model
 
 
 def trial(

@@ -6,6 +6,7 @@ from matplotlib.ticker import PercentFormatter
 from openknn.cli.evaluation.scores import FALSE_ACCEPTS, Evaluation
 from openknn.cli.evaluation.trials import OURS
 from openknn.cli.pictures.canvas import canvas, rendered
+from openknn.cli.terminal import percent
 
 
 def as_svg(evaluation: Evaluation) -> str:
@@ -18,12 +19,13 @@ def as_svg(evaluation: Evaluation) -> str:
 
 
 def draw(axes: Axes, evaluation: Evaluation) -> None:
+    risk = evaluation.false_accept or 0
     for score, dashes in zip(evaluation.scores, ["-", "--", "-.", ":"], strict=True):
-        axes.plot(
+        (line,) = axes.plot(
             FALSE_ACCEPTS, score.curve, dashes, linewidth=2.4 if score.rule == OURS else 1.4, label=score.rule
         )
-    own = [evaluation.false_accept or 0], [evaluation.named_right_while_hiding or 0]
-    axes.plot(*own, "o", color="black", label="openknn's own threshold", clip_on=False)
+        axes.plot(risk, score.named_right or 0, "o", color=line.get_color(), clip_on=False)
+    axes.axvline(risk, color="black", linewidth=0.7, label=f"equal risk: {percent(risk)} let in")
     axes.set_xscale(
         "function", functions=(lambda share: abs(share) ** 0.5, lambda root: root**2)
     )  # users live on the left
