@@ -1,6 +1,7 @@
 """The look that all pictures share, and their way to a file."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from openknn.archive import replacing
+from openknn.cli.terminal import inert
 from openknn.errors import InputError
+
+VERDICT_COLOURS = "#4a6785", "#e66100", "#a0005a"  # known, novel and ood
 
 # Each format, with the metadata to leave out of it.
 _FORMATS = {"png": ["Software"], "svg": ["Date", "Creator", "Format", "Type"], "pdf": ["CreationDate"]}
@@ -33,11 +37,20 @@ def format_of(path: Path) -> str:
 
 
 @contextmanager
-def canvas(width: float, height: float) -> Iterator[Axes]:
-    """Axes on a figure of this many inches. Save it before the block ends."""
+def canvas(width: float, height: float, panels: int = 1) -> Iterator[Axes]:
+    """The top axes on a figure of this many inches. Save it before the block ends."""
     with mpl.rc_context(_LOOK), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield Figure((width, height), dpi=130, layout="constrained").add_subplot()
+        yield Figure((width, height), dpi=130, layout="constrained").subplots(panels, squeeze=False)[0, 0]
+
+
+def footnote(axes: Axes, text: str) -> None:
+    axes.figure.supxlabel(textwrap.fill(inert(text), 125), x=0.01, ha="left", fontsize=7.5, color="#666666")
+
+
+def short(label: object) -> str:
+    text = inert(str(label))
+    return text if len(text) <= 28 else text[:27] + "…"
 
 
 def save(axes: Axes, path: Path) -> None:

@@ -1,5 +1,6 @@
 """What a map of a model shows, in the map's two coordinates."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from openknn.cli.evaluation.trials import coded
 from openknn.cli.pictures.projection import Projection
 from openknn.cli.sampling import stored_sample
-from openknn.cli.terminal import listed
+from openknn.cli.terminal import counted, listed
 from openknn.errors import InputError
 from openknn.inputs.columns import column_key
 from openknn.recognition.recognizer import Recognizer
@@ -20,6 +21,7 @@ _POINTS, _GROUPS, _MEMBERS = 5_000, 12, 300  # more would only hide each other
 _GRID = 480, 360
 _K, _REACH = 9, (0.02, 0.06)  # of a flat view's regions; the reach is a share of the map's side
 _MARGIN = 0.12
+_EXPLAINED = 200
 _FLAT_VIEW = "A flat view of {:,} features, with regions of its own: classes that overlap here may be apart."
 UNKNOWN = -1
 
@@ -33,7 +35,7 @@ class Chart:
     codes: np.ndarray
     is_pruned: np.ndarray
     groups: dict[int, np.ndarray]
-    rows: np.ndarray
+    rows: np.ndarray  # those beyond the map are on its edge
     statuses: np.ndarray  # of the rows
     grid: tuple[np.ndarray, np.ndarray]  # the x and the y of the regions' samples
     regions: np.ndarray  # a class, or UNKNOWN
@@ -55,7 +57,8 @@ def charted(model: Recognizer, rows: Any, axes: Sequence[str], pruned: Recognize
     samples = np.stack(np.meshgrid(*grid), axis=-1).reshape(-1, 2)
     judge, note = pruned or model, ""
     statuses = judge.recognize_many(rows).summary["status"]
-    if stored.X.shape[1] == 2 and not axes:
+    is_flattened = stored.X.shape[1] != 2 or bool(axes)
+    if not is_flattened:
         regions, cells = _regions(judge, samples, labels)
     else:
         kept, extent = stored_sample(judge, _POINTS), np.ptp(samples, axis=0)
@@ -64,7 +67,15 @@ def charted(model: Recognizer, rows: Any, axes: Sequence[str], pruned: Recognize
         note = _FLAT_VIEW.format(stored.X.shape[1])
     if stored.total > len(points):
         note += f" {len(points):,} of {stored.total:,} points are shown."
-    shape = _GRID[::-1]
+    shape, flat_rows = _GRID[::-1], flatten(rows)
+    shown_rows = flat_rows.clip(samples[0], samples[-1])
+    if n_beyond := int((shown_rows != flat_rows).any(axis=1).sum()):
+        note += f" On the edge: {counted(n_beyond, 'row')} from beyond the map."
+    cells_of_rows = np.rint((shown_rows - samples[0]) / np.ptp(samples, axis=0) * np.subtract(_GRID, 1))
+    x, y = cells_of_rows.astype(int).T
+    is_hidden = (statuses != KNOWN) & (regions.reshape(shape)[y, x] != UNKNOWN)
+    if is_flattened and is_hidden.any():
+        note += _hidden_reasons(judge, rows[is_hidden], int((statuses != KNOWN).sum()))
     return Chart(
         *(
             labels,
@@ -72,7 +83,7 @@ def charted(model: Recognizer, rows: Any, axes: Sequence[str], pruned: Recognize
             codes,
             is_pruned,
             flat_groups,
-            flatten(rows),
+            shown_rows,
             statuses,
             grid,
             regions.reshape(shape),
@@ -80,6 +91,18 @@ def charted(model: Recognizer, rows: Any, axes: Sequence[str], pruned: Recognize
         cells=cells.reshape(shape) if model.options.get("k") == 1 else None,
         axes=titles,
         note=note.strip(),
+    )
+
+
+def _hidden_reasons(model: Recognizer, rows: np.ndarray, n_rejected: int) -> str:
+    """A note on rejected rows that the map shows within a class's region."""
+    explanations = model.explain_many(rows[:: len(rows) // _EXPLAINED + 1], n=1)
+    features = (feature for each in explanations for feature in each.features)
+    firsts = Counter(feature.name for feature in features if feature.name not in model.categories)
+    names = [name if isinstance(name, str) else name + 1 for name, _ in firsts.most_common(2)]
+    return (
+        f" This plane hides why {len(rows):,} of {counted(n_rejected, 'rejected row')} were rejected."
+        + f" Try --axes with {listed(names)}." * bool(names)
     )
 
 

@@ -1,6 +1,5 @@
 """Draw a chart: regions in pale colours, and points on top."""
 
-import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 
-from openknn.cli.pictures.canvas import canvas, save
+from openknn.cli.pictures.canvas import VERDICT_COLOURS, canvas, footnote, save, short
 from openknn.cli.pictures.chart import UNKNOWN, Chart
 from openknn.cli.terminal import inert
-from openknn.recognition.verdict import KNOWN, NOVEL, OOD
+from openknn.recognition.verdict import KNOWN, Status
 
 _UNKNOWN_COLOUR, _INK = (0.93, 0.93, 0.93), "#222222"
 _PALENESS = 0.7
 _NAMED_CLASSES = 40
+_MOST_ROWS = 300  # of each verdict
 _LETTER = np.array([0.013, 0.04])  # the share of the map's width and height that one takes
-_ROW_MARKS = {KNOWN: ("+", "row: known"), NOVEL: ("^", "row: novel"), OOD: ("s", "row: ood")}
+_ROW_MARKS = "+", "^", "s"  # known, novel and ood
 
 
 def draw_map(chart: Chart, title: str, path: Path) -> None:
@@ -31,7 +31,7 @@ def draw_map(chart: Chart, title: str, path: Path) -> None:
         _write_names(axes, chart, colours)
         (left, right), (bottom, top) = (values[[0, -1]] for values in chart.grid)
         axes.set(
-            xlim=(left, right), ylim=(bottom, top), xlabel=_short(chart.axes[0]), ylabel=_short(chart.axes[1])
+            xlim=(left, right), ylim=(bottom, top), xlabel=short(chart.axes[0]), ylabel=short(chart.axes[1])
         )
         if not any(chart.axes):
             axes.set(xticks=[], yticks=[])
@@ -39,12 +39,14 @@ def draw_map(chart: Chart, title: str, path: Path) -> None:
         unknown = Patch(facecolor=_UNKNOWN_COLOUR, edgecolor="#bbbbbb", label="unknown")
         handles = [*axes.get_legend_handles_labels()[0], unknown]
         axes.figure.legend(
-            handles=handles, loc="outside upper right", ncols=len(handles), handletextpad=0.3, columnspacing=1
+            handles=handles,
+            loc="outside upper right",
+            ncols=min(len(handles), 5),
+            handletextpad=0.3,
+            columnspacing=1,
         )
         if chart.note:
-            axes.figure.supxlabel(
-                textwrap.fill(chart.note, 125), x=0.01, ha="left", fontsize=7.5, color="#666666"
-            )
+            footnote(axes, chart.note)
         save(axes, path)
 
 
@@ -86,10 +88,6 @@ def _draw_points(axes: Axes, chart: Chart, colours: np.ndarray) -> None:
 
 
 def _draw_novelties(axes: Axes, chart: Chart) -> None:
-    for status, (marker, label) in _ROW_MARKS.items():
-        if len(rows := chart.rows[chart.statuses == status]):
-            fill: Any = {"c": _INK} if status == KNOWN else {"facecolors": "none", "edgecolors": _INK}
-            _mark(axes, rows, s=14, marker=marker, linewidths=0.6, label=label, **fill)
     if chart.groups:
         members = np.vstack(list(chart.groups.values()))
         _mark(
@@ -102,6 +100,13 @@ def _draw_novelties(axes: Axes, chart: Chart) -> None:
             linewidths=0.6,
             label="novel, in a group",
         )
+    for code, (status, marker, colour) in enumerate(zip(Status, _ROW_MARKS, VERDICT_COLOURS, strict=True)):
+        if len(rows := chart.rows[chart.statuses == code]):
+            look: Any = (
+                {"c": _INK} if code == KNOWN else {"c": colour, "edgecolors": "white", "clip_on": False}
+            )
+            some, label = rows[:: len(rows) // _MOST_ROWS + 1], f"row: {status} ({len(rows):,})"
+            _mark(axes, some, s=18, marker=marker, linewidths=0.5, label=label, **look)
 
 
 def _mark(axes: Axes, points: np.ndarray, **look: Any) -> None:
@@ -113,7 +118,7 @@ def _write_names(axes: Axes, chart: Chart, colours: np.ndarray) -> None:
     largest = np.argsort(-np.bincount(chart.codes), kind="stable")[:_NAMED_CLASSES]
     named: list[Any] = [(f"group {group}", members, _INK) for group, members in chart.groups.items()]
     named += [
-        (_short(chart.labels[code]), chart.points[chart.codes == code], 0.7 * colours[code])
+        (short(chart.labels[code]), chart.points[chart.codes == code], 0.7 * colours[code])
         for code in largest
     ]
     extent, halo = (
@@ -133,8 +138,3 @@ def _write_names(axes: Axes, chart: Chart, colours: np.ndarray) -> None:
             axes.annotate(
                 text, (x, y), ha="center", va="center", color=colour, weight="bold", path_effects=halo
             )
-
-
-def _short(label: object) -> str:
-    text = inert(str(label))
-    return text if len(text) <= 28 else text[:27] + "…"
