@@ -1,5 +1,6 @@
 """Verdicts as rows of a table."""
 
+import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,24 +8,31 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from openknn.cli.rows import Rows
+from openknn.cli.rows import Batch, Rows
 from openknn.cli.sources import Source
 from openknn.cli.tables import Block, Writer
 from openknn.cli.terminal import counted, progress
+from openknn.recognition.monitoring.reasons import Explanation, in_words
 from openknn.recognition.verdict import KNOWN, NONE, SUMMARY, Status, Verdicts
 
 _DIGITS = 6
 
 
 def answer(
-    rows: Rows, judge: Callable[..., Verdicts], out: Writer, nearest: bool, observing: bool = False
+    rows: Rows,
+    judge: Callable[..., Verdicts],
+    out: Writer,
+    nearest: bool,
+    observing: bool = False,
+    explain: Callable[..., list[Explanation]] | None = None,
 ) -> str:
     """Write a verdict for each row as soon as it is known, and return a tally."""
     tally = np.zeros(len(Status), int)
     count = 0  # of the rows that have been written
 
     def blank() -> dict[str, Any]:
-        return _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), nearest, observing, rows.flaws)
+        columns = _columns(Verdicts(np.zeros(0, SUMMARY), np.zeros(0), []), nearest, observing, rows.flaws)
+        return columns | ({"why": []} if explain else {})
 
     def write_error(block: Block, message: str) -> None:
         nonlocal count
@@ -41,6 +49,7 @@ def answer(
             if sys.stdout.isatty():
                 bar.clear()
             columns = _columns(verdicts, nearest, observing, rows.flaws)
+            columns |= {"why": _reasons(batch, verdicts, explain)} if explain else {}
             out.write(_ids(batch.block, batch.source, rows.id_columns, count, list(columns)) | columns)
             count += len(verdicts)
             tally += np.bincount(verdicts.summary["status"], minlength=len(Status))
@@ -94,6 +103,15 @@ def _named_columns(verdicts: Verdicts, field: str) -> pl.Series:
     if verdicts.flaws is None:
         return pl.repeat(None, len(verdicts), dtype=pl.String, eager=True)
     return pl.Series([names or None for names in getattr(verdicts, field)], dtype=pl.List(pl.String))
+
+
+def _reasons(batch: Batch, verdicts: Verdicts, explain: Callable[..., list[Explanation]]) -> pl.Series:
+    """For the rows that are not known."""
+    rows, reasons = np.flatnonzero(verdicts.summary["status"] != KNOWN), np.full(len(verdicts), None)
+    if len(rows):
+        explanations = explain(dataclasses.replace(batch, values=batch.values[rows]).X)
+        reasons[rows] = [in_words(each.features) for each in explanations]
+    return pl.Series(reasons.tolist(), dtype=pl.String)
 
 
 def _nearest(verdicts: Verdicts) -> dict[str, Any]:

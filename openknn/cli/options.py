@@ -90,6 +90,13 @@ by = click.option(
 nearest = click.option(
     "--nearest", is_flag=True, help="Also write the nearest example's id, ref and distance."
 )
+why = click.option(
+    "--why", is_flag=True, help="Also write which features are strange, and what was expected."
+)
+group_or_episode = together(
+    click.argument("number", type=click.IntRange(0, 2**63 - 1)),
+    click.option("--episode", is_flag=True, help="NUMBER is that of an episode, not of a group."),
+)
 model = click.argument("place", metavar="MODEL")
 files = click.argument("files", nargs=-1, type=SOURCE, metavar="[FILE]...")
 settings = click.option(

@@ -10,7 +10,8 @@ from openknn.cli import options
 @click.command()
 @options.model
 @options.writing
-def groups(place: str, output: Path | None, format: str | None) -> None:
+@options.why
+def groups(place: str, output: Path | None, format: str | None, why: bool) -> None:
     """List the novel things that keep turning up.
 
     They come from `openknn observe`, whose "observation" column the exemplars refer to, and whose --id gives
@@ -19,6 +20,7 @@ def groups(place: str, output: Path | None, format: str | None) -> None:
     from openknn.cli import models
     from openknn.cli.answers import label_series
     from openknn.cli.tables import write_table
+    from openknn.recognition.monitoring.reasons import in_words
 
     options.spare_inputs(output, place)
     with models.consulting(place) as model, write_table(output, format) as out:
@@ -33,4 +35,5 @@ def groups(place: str, output: Path | None, format: str | None) -> None:
                     group.exemplar_refs if any(group.exemplar_refs) else None for group in found
                 ],
             }
+            | ({"why": [in_words(group.features) for group in found]} if why else {})
         )

@@ -15,6 +15,10 @@ from openknn.cli.terminal import counted, say
 @options.files
 @options.writing
 @options.nearest
+@options.why
+@click.option(
+    "--alerts", is_flag=True, help="Write only a line when an episode starts, and one when it ends."
+)
 @options.marks
 @options.settings
 @options.features
@@ -24,28 +28,43 @@ def observe(
     output: Path | None,
     format: str | None,
     nearest: bool,
+    why: bool,
+    alerts: bool,
     settings: dict[str, Any],
     **columns: Any,
 ) -> None:
-    """Recognize unlabelled rows, and group the novel ones.
+    """Recognize unlabelled rows, group the novel ones, and find episodes.
 
-    MODEL holds the novel rows, and `openknn groups` lists those that recur. It is made if --set is given.
+    MODEL holds the novel rows, and `openknn groups` lists those that recur. A run of them from one --session
+    is an episode, which `openknn episodes` lists. MODEL is made if --set is given.
     """
     from openknn.cli import models
+    from openknn.cli.alerts import Alerts
     from openknn.cli.answers import answer
     from openknn.cli.rows import Rows
     from openknn.cli.tables import write_table
 
     options.spare_inputs(output, place, *files)
+    if alerts and models.is_address(place):
+        raise click.UsageError("a server publishes its alerts itself; start it with `serve --events ADDRESS`")
     with write_table(output, format) as out, models.changing(place, settings or None) as model:
+        writer: Any = out
+        if alerts:
+            writer = Alerts(out)
+            model.subscribe(writer.hear)
         try:
             rows = Rows(files, model, is_observed=True, **columns)
-            tally = answer(rows, partial(_observe, model, set()), out, nearest, observing=True)
+            explain = model.explain_many if why else None
+            tally = answer(
+                rows, partial(_observe, model, set()), writer, nearest, observing=True, explain=explain
+            )
         except BrokenPipeError:
             raise click.ClickException(
                 "the output was closed before the last row; send it to a file with -o"
             ) from None
         count = len(model.groups())
+    if alerts:
+        tally += f"; {counted(writer.n_started, 'episode')} started"
     say(f"{tally}. {place} has {counted(count, 'group')} of novel rows.")
     rows.finish()
 

@@ -14,6 +14,7 @@ from openknn.cli.terminal import say
 @options.files
 @options.writing
 @options.nearest
+@options.why
 @options.features
 def recognize(
     place: str,
@@ -21,6 +22,7 @@ def recognize(
     output: Path | None,
     format: str | None,
     nearest: bool,
+    why: bool,
     **columns: Any,
 ) -> None:
     """Say whether each row is known, novel or ood.
@@ -35,6 +37,6 @@ def recognize(
     options.spare_inputs(output, place, *files)
     with models.consulting(place) as model, write_table(output, format) as out:
         rows = Rows(files, model, **columns)
-        tally = answer(rows, model.recognize_many, out, nearest)
+        tally = answer(rows, model.recognize_many, out, nearest, explain=model.explain_many if why else None)
     say(f"{tally}.")
     rows.finish()
