@@ -95,7 +95,7 @@ def test_groups_events_and_suspects_carry_records(model, world):
         {"door"},
     )
     model.name(group.id, "di")
-    found, added = events
+    found, added = (event for event in events if isinstance(event, GroupFound | ClassAdded))
     assert (type(found), len(found.refs), set(found.refs) <= set(refs)) == (GroupFound, found.size, True)
     assert (type(added), added.refs) == (ClassAdded, group.refs)
     assert [each.ref for each in model.examples("di")] == group.refs
