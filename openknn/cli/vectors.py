@@ -162,7 +162,9 @@ class Vectors:
             return texts.to_numpy()
         names = _names_of(block, columns) if block.table.has_header else None
         if names and self._width is None:
-            self.worded = set(worded(block, columns))
+            self.worded = set(words := worded(block, columns))
+            if words and not self.chosen:  # one such as "split" would make all later rows strange
+                say(f"Taking {listed(words)} of {block.table.name} for categories; --ignore leaves one out.")
         is_by_name = bool(names and (self.names or self._width is None))
         values = self._cells(block, columns) if is_by_name else block.numbers(columns)
         if self._width is None:

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import typing
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -21,6 +22,7 @@ _LIST_HEAD = 3  # bytes, for a msgpack list of 16 to 65,535 items
 _Length = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _Number = int | float | bool  # bools are for features that are present or absent
 _Cell = _Number | str | None  # a category, or a blank
+_PLAIN_CELLS = set(typing.get_args(_Cell))
 _ROW = msgspec.Meta(min_length=1, max_length=MAX_WIDTH)
 BATCH = msgspec.Meta(max_length=MAX_BATCH_ROWS)
 
@@ -47,6 +49,8 @@ def pack_vector(x: Any) -> Vector:
         return Array(x.shape, x.data, _NAMES[x.dtype])  # type: ignore[arg-type]  # the model will check it
     if isinstance(x, str):
         return str(x)
+    if type(x) is dict and str in (kinds := set(map(type, x.values()))) and kinds <= _PLAIN_CELLS:
+        return Array(columns=list(map(str, x)), values=list(x.values()))
     named = as_named(x)
     return _pack_named(named) if named else _pack(as_vector(x, None))
 
@@ -105,6 +109,9 @@ def unpack_vector(x: Vector | msgspec.Raw) -> Any:
         return x
     if x.values is not None:
         values: Any = x.values
+        row = dict(zip(x.columns or (), values, strict=False))
+        if row and len(row) == len(values) == len(x.columns or ()) and list not in map(type, values):
+            return row  # which a model reads quickest
     elif math.prod(x.shape) * _DTYPES[x.dtype].itemsize == len(x.data):
         values = np.ndarray(x.shape, _DTYPES[x.dtype], x.data)
     else:

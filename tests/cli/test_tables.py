@@ -22,7 +22,9 @@ def logs(run):
 
 
 def test_a_table_is_taken_as_it_is(logs, model):
-    assert "Not using 'note'" in logs(f"learn {model} logs.csv").stderr
+    notices = logs(f"learn {model} logs.csv").stderr
+    assert "Not using 'note'" in notices
+    assert "Taking 'protocol' of logs.csv for categories" in notices
     Path("asked.csv").write_text(ASKED)
     for command in "recognize", "observe":
         result = logs(f"{command} {model} asked.csv")
