@@ -13,6 +13,7 @@ WHOLE = 16  # counts are kept in these parts of an entity
 GRAMS, WEIGHT, FOUND, NUMERIC, NUMERIC_FOUND, SURPRISAL, RAREST = range(7)
 
 _NEAR_NUMBER = 0.5  # how far shared letter triples make up for a number that is not found
+_LEAST_NUMBER = 25.0  # the weight of a number, however common; 64GB against 256GB is still a conflict
 _START, _STOP, _LETTERS = range(3)  # columns of the words that may be misspelt
 _NO_LACK = (0.0, 0.0, 0)
 _NO_WORDS = (0, 0, 0, 0.0, 0.0, _NO_LACK, _NO_LACK)
@@ -96,9 +97,10 @@ def _tally(
     lacking_as_number, was_noted = 0.0, 0
     is_spelt = typos.SHORTEST <= place - start <= typos.LONGEST
     if item >> 8 >= NUMBERS:
-        lacking_as_number = 0.0 if found else whole - _NEAR_NUMBER * shared
-        sums[field, side, NUMERIC] += whole
-        sums[field, side, NUMERIC_FOUND] += whole - lacking_as_number
+        numeric = max(whole, _LEAST_NUMBER)
+        lacking_as_number = 0.0 if found else numeric - _NEAR_NUMBER * shared
+        sums[field, side, NUMERIC] += numeric
+        sums[field, side, NUMERIC_FOUND] += numeric - lacking_as_number
     elif not found and shared and is_spelt and noted < typos.MOST_WORDS:
         words, shares, _ = room
         words[side, noted, _START], words[side, noted, _STOP] = start, place

@@ -126,6 +126,15 @@ def test_namesakes_do_not_teach_that_birthdays_are_unimportant(rng):
     assert len(set(entities_of(records))) > 0.97 * len(records)
 
 
+def test_numbers_that_differ_count_against_a_match_however_common_they_are(rng):
+    names = [
+        f"{tree} Phone {model} {size}GB" for tree in TREES for model in (7, 12, 15) for size in (64, 256)
+    ]
+    resolver = EntityResolver()
+    resolver.add_many(rng.permutation(names).tolist())
+    assert max(resolver.search(name)[1].score for name in names) < 0.75
+
+
 def test_versions_of_a_product_stay_apart_without_sources(rng):
     products = [
         (f"{brand} {line}", rng.integers(1000, 9999))

@@ -101,7 +101,8 @@ def naive_score(first, second, resolver, stored):
                 weight(name, grams if is_found else there.intersection(grams)),
             )
             if not word.isalpha():
-                sums.update(numeric=whole, conflicting=0 if is_found else whole - shared / 2)
+                numeric = max(whole, 25)
+                sums.update(numeric=numeric, conflicting=0 if is_found else numeric - shared / 2)
             if letters := misspelt(value, other).get(word):
                 shared += (whole - shared) * max(
                     (naive_forgiveness(letters, each) for each in spellings), default=0
