@@ -7,6 +7,7 @@ import errno
 import gc
 import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -16,6 +17,8 @@ from openknn import archive
 from openknn.archive import State
 
 STUCK_SECONDS = 300  # for a child to copy the state; after that it is taken to wait for a lock, and ends
+
+_forking = threading.Lock()  # filelock refuses a fork while another thread is in the middle of one
 
 Job = Callable[[], None]
 Writer = Callable[[Path, str, Callable[[], State]], Job]
@@ -39,7 +42,8 @@ def forked(path: Path, kind: str, get_state: Callable[[], State]) -> Job:
     """
     with ExitStack() as stack:
         file = stack.enter_context(archive.replacing(path, private=True))
-        child = os.fork()
+        with _forking:
+            child = os.fork()
         if not child:
             _fill_and_exit(file, kind, get_state)
         unfinished = stack.pop_all()

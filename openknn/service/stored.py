@@ -300,7 +300,7 @@ class Stored(Hosted):
         writer = snapshots.copied if self.disk_bytes < QUICK_COPY_BYTES else self._background
         try:
             finish = self._begin_snapshot(writer)
-        except (OSError, MemoryError) as error:
+        except (OSError, MemoryError, RuntimeError) as error:
             postpone(error)
             return
         try:
