@@ -8,6 +8,8 @@ from openknn import Recognizer
 from openknn.errors import InputError, NotFoundError
 from openknn.recognition.events import EpisodeEnded, EpisodeEvent, EpisodeStarted
 from openknn.recognition.monitoring import monitor
+from openknn.recognition.scoring.rule import Rule
+from openknn.transactions import NO_UNDO
 from tests.interrupts import broken_off
 from tests.stream.scenes import WIDTH, cloud, saved, share_named, taught
 
@@ -63,6 +65,14 @@ def test_a_slow_source_raises_no_false_alarm_but_a_true_one(rng, correlation):
     assert events == []
     model.observe_many(X[4_000:])
     assert len(events) == 1
+
+
+def test_a_slight_fault_does_not_make_its_source_look_slow():
+    watcher, rng = monitor.Monitor(NO_UNDO), np.random.default_rng(0)
+    rule = Rule(np.empty(0), np.empty(0), np.linspace(0, 1, 1_000), threshold=0.97, calibrated=True)
+    p_values = np.concatenate([rng.uniform(0.05, 1, 200), rng.uniform(0.01, 0.05, 150)]).tolist()
+    news = [watcher.note(0, id, p, 1 - p, p < 0.03, rule) for id, p in enumerate(p_values)]
+    assert sum(map(bool, news[200:])) == sum(map(bool, news)) == 1
 
 
 def test_wild_rows_that_come_singly_or_in_pairs_are_no_episode(model, rng):

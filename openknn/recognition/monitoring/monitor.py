@@ -65,8 +65,8 @@ class Monitor:
         else:
             self._undo.append((sources.__setitem__, source, before))
             _, previous, roughness, run = before
-            # In a fault the p-values sit at their floor, which says nothing of how slow the source is.
-            if run is None or (run.episode is None and not is_rejected):
+            # In a fault the p-values crowd together near zero, which would make any source look slow.
+            if run is None:
                 roughness = sequential.roughened(roughness, p_value - previous)
         if run is not None or is_rejected:
             score = sequential.normal_score(p_value, novelty, is_rejected, rule)
