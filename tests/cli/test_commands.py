@@ -40,6 +40,13 @@ def test_the_whole_job(run, model):
     assert json.loads(run(f"evaluate {model} new.csv --label kind --json").stdout)["false_accept"] == 0
 
 
+def test_only_the_listed_classes_are_known(run, model):
+    run(f"learn {model} train.csv --label kind")
+    run(f"rename {model} bee 7")
+    assert column(run(f"recognize {model} new.csv --among 7 --among cat"), "label") == ["", "7", ""] * 4
+    run(f"recognize {model} new.csv --among elk", fails="no class 'elk'")
+
+
 def test_a_group_becomes_a_class(run, model):
     run(f"learn {model} train.csv --label kind")
     assert run(f"groups {model}").stdout.count("\n") == 1
