@@ -15,6 +15,7 @@ from openknn.search.index import Index
 
 _MOST_LOOKS = 256  # evenly spaced; more add nothing
 _STRAY = 1.5  # times the usual distance from a look to the nearer half of the others
+_AGREEING = 0.25  # of the looks must favour the mean's class, as the mean of a crowd resembles somebody too
 _SETS, _LARGEST_SET = 24, 8  # of stored examples, on which the gain of averaging is measured
 _NEAR_STRANGERS = 0.9  # a quantile of the gains: the strangers that come nearest gain most
 # Looks that are nearly copies gain little, and get twice that back. So does any if nothing can be measured.
@@ -29,9 +30,12 @@ def pooled(scorer: Scorer, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     rows = _sound_looks(scorer, vectors, summary["status"])
     mean = vectors[rows].mean(axis=0, keepdims=True, dtype=float).astype(vectors.dtype)
     looks = summary["novelty"][rows]
-    if len(rows) > 1 and np.isfinite(looks).all() and scorer.gallery.transform.takes(mean).all():
+    # A plain distance is meant for single looks, and the mean of foreign ones may land anywhere.
+    is_averaged = len(rows) > 1 and scorer.rule.radius == np.inf and summary["status"][rows[0]] != OOD
+    if is_averaged and np.isfinite(looks).all() and scorer.gallery.transform.takes(mean).all():
         verdict, near = scorer.many(mean)
-        if (gain := looks.mean() - verdict["novelty"][0]) > 0:
+        gain = looks.mean() - verdict["novelty"][0]
+        if gain > 0 and np.mean(summary["candidate"][rows] == verdict["candidate"]) >= _AGREEING:
             usual = _usual_gain(scorer, len(rows))
             verdict["novelty"] += _UNMEASURED * gain if usual is None else min(_OWN_GAINS * gain, usual)
             verdict["p_value"] = p_values(scorer.rule, verdict["novelty"])
@@ -76,9 +80,10 @@ def _usual_gain(scorer: Scorer, count: int) -> float | None:
         return None
     codes = np.concatenate([classes.repeat(size), classes]).astype(np.int32)
     others = without_class(gallery, gallery.transform.project(vectors), codes, scorer.voting.depth)
-    novelties = decide(score(gallery, scorer.voting, scorer.rule.slope, others).scores, scorer.rule).summary[
-        "novelty"
-    ]
+    scores = score(gallery, scorer.voting, scorer.rule.slope, others).scores
+    novelties = decide(scores, scorer.rule).summary["novelty"]
+    if not np.isfinite(novelties).all():  # denials have ruled out every class
+        return None
     gains = novelties[:-_SETS].reshape(_SETS, size).mean(axis=1) - novelties[-_SETS:]
     gain = np.quantile(gains, _NEAR_STRANGERS)
     # A mean of n looks is rid of the share 1 - 1/n of their noise.

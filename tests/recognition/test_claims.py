@@ -89,6 +89,30 @@ def test_looks_at_two_sides_of_a_class_are_that_class(rng):
     assert model.recognize_as_one(sides[[0, 1, 0, 1]] + 0.5 * rng.normal(size=(4, 8))).label == 0
 
 
+def test_several_looks_do_not_slip_under_a_plain_distance(model, world):
+    looks = [world.rows([each] * 5) for each in range(20, 60)]
+    model.set_options(metric="euclidean")
+    nearest = [near.distances[0] for near in model.recognize_many(np.concatenate(looks)).neighbors]
+    model.set_options(threshold=np.quantile(nearest, 0.1))
+    assert known(map(model.recognize_as_one, looks)) <= 0.15
+    assert known(model.recognize_as_one(world.rows([each] * 5)) for each in range(20)) > 0.7
+
+
+def test_the_mean_of_noise_or_of_a_crowd_is_nobody(model, world):
+    rng = world.rng
+    assert {model.recognize_as_one(8 * rng.normal(size=(20, 32))).status for _ in range(5)} == {"ood"}
+    crowds = [world.rows(rng.integers(20, 60, size=20)) for _ in range(60)]
+    assert known(map(model.recognize_as_one, crowds)) <= 0.12
+
+
+@pytest.mark.filterwarnings("error")
+def test_looks_are_pooled_where_denials_rule_out_the_other_classes():
+    model = trained(np.repeat(np.eye(4)[:2], 5, axis=0), np.repeat([0, 1], 5))
+    model.deny([0, 1, 0.5, 0], 0)
+    looks = np.eye(4)[1] + 0.1 * np.array([[0, 0, 0, 1], [0, 0, 0, -1], [1, 0, 0, 0]])
+    assert model.recognize_as_one(looks).candidate == 1
+
+
 def test_no_looks_are_refused_and_an_empty_model_knows_none(model):
     with pytest.raises(InputError, match="at least one"):
         model.recognize_as_one([])
