@@ -171,3 +171,14 @@ def test_self_labelled_points_can_be_retracted_after_merging(rng):
     model.retract()
     assert share_named(model, cloud(rng, 4, 100), None) == 1
     assert share_named(model, cloud(rng, 0, 100), 0) > 0.9
+
+
+@pytest.mark.parametrize("option", ["threshold", "ood_threshold"])
+def test_plain_pruning_heeds_a_distance_that_was_set(option, rng):
+    y = np.arange(3_000) % 3
+    X = 9 * np.eye(3)[y, :2] + rng.uniform(size=(3_000, 2))
+    model = Recognizer(**{option: 0.08})
+    model.learn_many(X[:1_500], y[:1_500])
+    before = np.mean(model.recognize_many(X[1_500:]).label == y[1_500:])
+    model.prune()
+    assert np.mean(model.recognize_many(X[1_500:]).label == y[1_500:]) > before - 0.03 > 0.8

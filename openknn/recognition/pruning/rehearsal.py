@@ -11,6 +11,7 @@ from openknn.recognition.points.examples import TAUGHT, Examples
 from openknn.recognition.points.neighbours import neighbours
 from openknn.recognition.pruning.merging import cuts_down_to
 from openknn.recognition.scoring.scorer import Neighbourhood, decide, score
+from openknn.recognition.verdict import KNOWN, OOD
 
 BLOCK = 512
 _SHARES = (0.5, 0.25, 0.1, 0.05)  # of the points, to try in turn
@@ -45,7 +46,7 @@ def harmless_share(model: Model) -> float:
 
 
 def _losses(model: Model, tests: Examples) -> np.ndarray:
-    """For each test example, whether it is misnamed, and its part in the open-set error."""
+    """For each test example, whether it misses its name, and its part in the open-set error."""
     scorer, gallery = model.scorer, model.gallery
     known = scorer.many(tests.vectors)[0]
     if gallery.n_classes > 1:
@@ -58,8 +59,13 @@ def _losses(model: Model, tests: Examples) -> np.ndarray:
         ).summary
     else:
         strangers = scorer.many(scrambled(tests.vectors, len(tests.ids)))[0]
-    is_misnamed = known["candidate"] != tests.codes
-    novelties = np.where(is_misnamed, np.inf, known["novelty"])
+    is_missed = known["candidate"] != tests.codes
+    # Merging widens the gaps between points, and no calibration moves a distance that the user has set.
+    if model.options.threshold is not None:
+        is_missed |= known["status"] != KNOWN
+    elif model.options.ood_threshold is not None:
+        is_missed |= known["status"] == OOD
+    novelties = np.where(is_missed, np.inf, known["novelty"])
     return np.stack(
-        [is_misnamed, np.searchsorted(np.sort(strangers["novelty"]), novelties, "right") / len(novelties)]
+        [is_missed, np.searchsorted(np.sort(strangers["novelty"]), novelties, "right") / len(novelties)]
     )
