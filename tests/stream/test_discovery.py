@@ -233,3 +233,12 @@ def test_a_failing_subscriber_is_logged_and_spoils_nothing(rng, caplog):
     model.learn(CENTRES[6], "cy")
     assert sizes == [1, 4]
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_stuck_source_is_one_group_and_hides_no_other(rng):
+    things = rng.normal(size=(3, 64))
+    others = things[np.arange(40) % 2] + 0.35 * rng.normal(size=(40, 64))
+    model = Recognizer()
+    model.observe_many(rng.permutation(np.r_[others, things[[2] * 200]]))
+    sizes = [group.size for group in model.groups()]
+    assert (len(sizes), sizes[0]) == (3, 200)

@@ -7,7 +7,7 @@ import numpy as np
 from openknn.recognition.discovery import appraisal, graph
 from openknn.recognition.discovery.clustering import cluster
 from openknn.recognition.discovery.held import Held
-from openknn.recognition.discovery.joining import joined
+from openknn.recognition.discovery.joining import joined, with_copies_joined
 from openknn.recognition.discovery.observations import Counts
 from openknn.recognition.discovery.valleys import wholes
 from openknn.recognition.scoring.scorer import Scorer
@@ -44,6 +44,7 @@ def regroup(held: Held, scorer: Scorer, counts: Counts) -> Grouping:
     positions, (span, radius) = held.positions(), counts.scale
     edges, is_core = graph.edges(held.marks, held.links, positions, counts.scale)
     clusters, leaks = cluster(edges, _bond(held.links["distance"][positions[-_RECENT:]], span))
+    clusters = with_copies_joined(held, positions, clusters)
     if radius < np.inf:
         usual_link = float(np.median(held.links["distance"][positions, 0]))
         clusters = joined(

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from openknn.recognition.discovery.held import Held
+from openknn.recognition.points.examples import fingerprints
+
 _FEWEST, _SAMPLE = 3, 32  # points of a cluster: to take part, and to measure a gap by
 
 
@@ -40,6 +43,19 @@ def joined(points: np.ndarray, clusters: np.ndarray, widest_gap: float) -> np.nd
         if (whole := silhouette(leaves)) > best and touch(first, second):
             clusters[np.concatenate([members[leaf] for leaf in leaves])], best = names[leaves[0]], whole
         nodes.append((leaves, best))
+    return clusters
+
+
+def with_copies_joined(held: Held, positions: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Put all copies into the cluster of the first. Their links tie, so the graph may have parted them."""
+    rows = np.flatnonzero(held.links["distance"][positions, 0] == 0)
+    if not len(rows):
+        return clusters
+    _, firsts, copy_of = np.unique(
+        fingerprints(held.vectors[positions[rows]]), return_index=True, return_inverse=True
+    )
+    clusters = clusters.copy()
+    clusters[rows] = clusters[rows[firsts[copy_of]]]
     return clusters
 
 

@@ -24,6 +24,9 @@ def link_radius(held: Held, gallery: Gallery) -> float:
     Then only their distance from the origin can tell, which scrambling their values brings out.
     """
     positions, random = held.positions(), np.random.default_rng(0)
+    nearest = held.links[positions, 0]
+    has_newer_copy = (nearest["distance"] == 0) & (nearest["serial"] > held.marks["serial"][positions])
+    positions = positions[~has_newer_copy]  # or one stuck source would shrink the radius to nothing
     if len(positions) < 2:
         return math.inf
     drawn = positions[random.integers(len(positions), size=_DRAWS * _PARENTS)]
