@@ -93,7 +93,10 @@ def sync(
 
     model.check_labels([edit.label for edit in edits])
     if (most := model.options.max_points) and model.size + len(added) > most:
-        raise LimitError(f"max_points={most} has no room for all the source's examples; raise the cap")
+        raise LimitError(
+            f"max_points={most} has no room for {len(added):,} more examples, which come before any go; "
+            "raise the cap"
+        )
     if not as_switch(dry_run, "dry_run"):
         _apply(model, rows, edits)  # before the removals, as a class's denials go with its last example
         editing.remove(model, removed)
@@ -163,8 +166,9 @@ def _merged(rows: _Rows, row: int, old: Example | None, is_first_sync: bool) -> 
         raise InputError(
             f"row {row}: the ref {reprlib.repr(old.ref)} is of the source {note.source!r}; give it another"
         )
-    label: Any = old.label if _same(note.label, new.label) else new.label
-    if (old.meta, old.session, old.text) == (record.meta, record.session, record.text):
+    has_new_label = not _same(note.label, new.label)
+    label: Any = new.label if has_new_label else old.label
+    if not has_new_label and (old.meta, old.session, old.text) == (record.meta, record.session, record.text):
         return not _same(old.label, new.label)
     return _Edit(row, label, old, note.digest != new.digest)
 

@@ -149,3 +149,10 @@ def test_an_interrupted_sync_is_applied_entirely_or_not_at_all(model):
         broken_off(lambda: twin.sync(["aa", "aaaa", "c"], ["c", "a", "c"], list(edited)), line)  # noqa: B023
         twin.check()
         assert twin.examples() in (model.examples(), whole.examples())
+
+
+def test_a_label_that_only_equals_the_old_one_is_no_correction():
+    model, X, refs = Recognizer(), [[0, 0], [9, 9]], ["a", "b"]
+    model.sync(X, [0, 1], refs)
+    with pytest.raises(InputError, match="bools with ints"):
+        model.sync(X, [False, True], refs)
