@@ -4,6 +4,7 @@ import datetime
 import numbers
 import re
 import reprlib
+import uuid
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any
@@ -74,7 +75,7 @@ def kind_of(name: str, cells: Sequence[Any]) -> Kind:
     filled = [cell for cell in cells if not is_blank(cell)]
     if not filled:
         return Kind.EMPTY
-    if isinstance(filled[0], datetime.date | datetime.time | np.datetime64):
+    if isinstance(filled[0], datetime.date | datetime.time | np.datetime64 | uuid.UUID):
         return Kind.TEXT
     texts = [cell.strip() for cell in filled if isinstance(cell, str)]
     if 2 * len(texts) <= len(filled):

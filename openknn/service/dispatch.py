@@ -74,6 +74,8 @@ class Turn:
                 call.reply.result = self._administer(call, request)
             else:
                 call.reply.result = self._spell(operation, self._catalog[self.model].call(request), detail)
+            if operation.result is FORGOTTEN:
+                call.reply.report, call.reply.result = call.reply.result, call.reply.result["examples"]
         except Exception as error:
             call.reply.ok, call.reply.error = False, failure(error)
         else:
@@ -117,8 +119,6 @@ class Turn:
             self.statuses += result.status.tolist()
             if detail != "packed":
                 return spell_verdicts(result, detail)
-        if operation.result is FORGOTTEN and detail != "packed":
-            return int(result)
         return operation.result.pack(result)
 
 

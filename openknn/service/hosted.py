@@ -31,7 +31,7 @@ class Hosted:
                 f"model {request.model!r} is of kind {self.kind!r}, which has no {operation.name}"
             )
         self.sound_model()
-        if not operation.writes:
+        if not operation.writes or getattr(request, "dry_run", False):
             return self._run([request])
         if self._receipts.has(request):
             return self._first_result(request)

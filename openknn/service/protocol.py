@@ -56,6 +56,7 @@ class Reply(msgspec.Struct, omit_defaults=True, gc=False):
     error: Failure | None = None
     key: Any = None
     number: int | None = None
+    report: Any = None  # all that `forget` has to say, as its result is only a count
 
 
 class _Heading(msgspec.Struct):

@@ -1,13 +1,12 @@
 """What lets a client send a write again: the results of the writes that it may not have heard back about."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from openknn.errors import ExpiredError
 from openknn.service.operations import Request
-from openknn.service.verdicts import PackedVerdicts
 
 MAX_CLIENTS = 10_000
 MAX_UNANSWERED = 1_024  # for each client
@@ -26,7 +25,6 @@ class Receipts:
     def __init__(self, state: Any = None) -> None:
         self._senders = msgspec.convert(state or {}, dict[str | None, _Sender])  # the last to write is last
         self._bytes = sum(map(_size, self._senders.values()))
-        self._removed: set[int | str] = set()  # the ids and refs whose records verdicts may still hold
 
     def state(self) -> dict[Any, Any]:
         return {client: [sender.floor, dict(sender.results)] for client, sender in self._senders.items()}
@@ -70,17 +68,13 @@ class Receipts:
                     sender.results[seq] = None
                     self._bytes -= len(result)
 
-    def note_removed(self, keys: Iterable[int | str]) -> None:
-        self._removed.update(keys)
-
-    def scrub(self) -> None:
-        """Take the records of removed points out of the verdicts, before those go into a snapshot."""
-        removed, self._removed = self._removed, set()
-        for sender in self._senders.values() if removed else ():
+    def rewrite(self, change: Callable[[bytes], bytes]) -> None:
+        """Replace each result that is held."""
+        for sender in self._senders.values():
             for seq, result in sender.results.items():
-                if result and b"records" in result:
-                    scrubbed = sender.results[seq] = _without(result, removed)
-                    self._bytes += len(scrubbed) - len(result)
+                if result:
+                    changed = sender.results[seq] = change(result)
+                    self._bytes += len(changed) - len(result)
 
     def _make_room(self) -> None:
         for sender in self._senders.values():
@@ -88,15 +82,6 @@ class Receipts:
                 return
             self._bytes -= _size(sender)
             sender.results = dict.fromkeys(sender.results)
-
-
-def _without(result: bytes, keys: set[int | str]) -> bytes:
-    try:
-        verdicts = msgspec.msgpack.decode(result, type=PackedVerdicts)
-    except msgspec.ValidationError:
-        return result
-    verdicts.records = [record for record in verdicts.records if keys.isdisjoint(record[:2])]
-    return msgspec.msgpack.encode(verdicts)
 
 
 def _is_bare(result: bytes) -> bool:

@@ -170,7 +170,7 @@ class Remote:
     def _result(self, operation: Operation, reply: Reply, attachment: list[Any]) -> Any:
         if reply.error:
             raise reply.error.exception()
-        result = operation.unpack(reply.result)
+        result = operation.unpack(reply.report or reply.result)
         return (result, attachment) if attachment else result
 
 

@@ -80,7 +80,7 @@ class Careful:
             from openknn.recognition.keeper import Keeper
 
             relabelled = [first for first, *_ in calls if first.operation.name == "relabel"]
-            self._keeper = Keeper(model, {key for request in relabelled for key in keys_of(request)})
+            self._keeper = Keeper(model, {key for request in relabelled for key in _keys_of(request)})
             self._members = {group.id: group.members for group in model.groups()}
 
     def __enter__(self) -> Self:
@@ -135,7 +135,7 @@ class Careful:
             return UNKNOWN
 
     def _edit_points(self, request: Any) -> None:
-        keys, model = keys_of(request), self._model
+        keys, model = _keys_of(request), self._model
         edit, arguments = (
             (model.remove, ()) if request.operation.name == "remove" else (model.relabel, (request.label,))
         )
@@ -167,5 +167,5 @@ def _refs_of(requests: list[Any]) -> list[str | None]:
     return getattr(first, "refs", None) or []
 
 
-def keys_of(request: Any) -> list[int | str]:
+def _keys_of(request: Any) -> list[int | str]:
     return request.id if isinstance(request.id, list) else [request.id]

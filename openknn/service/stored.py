@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from openknn.service.journal import Journal, Record, refusal
 from openknn.service.operations import KINDS, Effect, Request, model_class
 from openknn.service.protocol import AnyRequest, write_request
 from openknn.service.receipts import Receipts
+from openknn.service.scrubbing import scrubbed
 
 # A snapshot is due when the journal would take this long to replay, or is this large.
 REPLAY_SECONDS = 2.0
@@ -194,11 +196,6 @@ class Stored(Hosted):
                 self._catch_up()
         return result
 
-    def _keep_receipts(self, requests: list[Any], result: Any) -> None:
-        super()._keep_receipts(requests, result)
-        if requests[0].operation.name == "remove":
-            self._receipts.note_removed(replay.keys_of(requests[0]))
-
     def _catch_up(self) -> None:
         """Save what the journal cannot vouch for. Until that succeeds, each write takes a snapshot."""
         self._outruns_journal = True
@@ -311,7 +308,7 @@ class Stored(Hosted):
 
     def _begin_snapshot(self, writer: snapshots.Writer) -> snapshots.Job:
         self._begin_journal()
-        self._receipts.scrub()
+        self._receipts.rewrite(partial(scrubbed, self.kind, self.model))
         count = self._journal.count
         path = self.folder / f"{count}.{self.kind}"
         started, write = time.monotonic(), writer(path, self.kind, self._state)

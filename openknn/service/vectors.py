@@ -1,8 +1,10 @@
 """Vectors and batches in a message: lists, packed floats, values under column names, or text to encode."""
 
+import datetime
 import math
 import struct
 import typing
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -27,6 +29,13 @@ _ROW = msgspec.Meta(min_length=1, max_length=MAX_WIDTH)
 BATCH = msgspec.Meta(max_length=MAX_BATCH_ROWS)
 
 
+class Unfit(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """Stands for a cell that no model takes. It is refused only if the model uses its column."""
+
+    def __repr__(self) -> str:
+        return "a list, a dict or a duration"
+
+
 class Array(msgspec.Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
     """Little-endian floats in `data`, row after row; or else `values` in lists. Either may have `columns`."""
 
@@ -34,7 +43,7 @@ class Array(msgspec.Struct, gc=False, omit_defaults=True, forbid_unknown_fields=
     data: bytearray = bytearray()  # writable, or a model would copy it
     dtype: Literal["float32", "float64"] = "float32"
     columns: Annotated[list[str], _ROW] | None = None
-    values: Annotated[list[_Cell | Annotated[list[_Cell], _ROW]], BATCH] | None = None
+    values: Annotated[list[_Cell | Unfit | Annotated[list[_Cell | Unfit], _ROW]], BATCH] | None = None
 
 
 Vector = Annotated[list[_Number], _ROW] | Array | str
@@ -83,6 +92,8 @@ def _pack_named(named: Named) -> Array:
 def _as_cell(cell: Any) -> Any:
     if isinstance(cell, _Cell | np.number | np.bool_):
         return cell
+    if isinstance(cell, Collection | datetime.timedelta) and not isinstance(cell, bytes):
+        return Unfit()  # as text it would pass for a category or an id
     return None if is_blank(cell) else float(cell) if is_number(cell) else str(cell)
 
 

@@ -266,6 +266,35 @@ def test_a_removed_ref_leaves_the_files_with_the_next_snapshot(server, client):
     assert traces(server, []) == []
 
 
+@pytest.mark.parametrize("way", ["sync", "remove", "replace"])
+def test_results_kept_for_retries_hold_no_record_that_has_gone(server, client, way):
+    X, y, metas = [[0.0], [1.0], [9.0]], ["ada", "ada", "bo"], [{"who": "Grace Hopper"}, None, None]
+    refs = ["first" if way == "replace" else "Grace Hopper", "second", "third"]
+    with Client(server.address, model=client.model) as other:
+        other.sync(X, y, refs, metas)
+    with Client(server.address, model=client.model) as other:
+        assert refs[0] in other.observe([0.1]).neighbors.refs
+    match way:
+        case "sync":
+            assert client.sync(X[1:], y[1:], refs[1:]).removed == refs[:1]
+        case "remove":
+            client.remove(refs[0])
+        case "replace":
+            client.learn([0.0], "ada", ref=refs[0])
+    client.snapshot()
+    assert traces(server, []) == []
+
+
+def test_a_removed_record_of_a_resolver_leaves_no_ref(server, name):
+    with Client(server.address, model=name, kind="entities") as people:
+        people.create()
+        with Client(server.address, model=name, kind="entities") as other:
+            other.add_many([{"name": "Ada Lovelace"}] * 2, refs=["Grace Hopper", "another"])
+        people.remove("Grace Hopper")
+        people.snapshot()
+        assert traces(server, []) == []
+
+
 @pytest.mark.parametrize("whom", [{"label": ["Grace", "Hopper"]}, {"session": "Grace Hopper's day"}])
 def test_forget_leaves_no_ref_meta_or_session_in_any_file(server, client, blobs, rng, whom):
     secret, session = rng.normal(size=(20, 6)).astype("f4") - 7, "Grace Hopper's day"

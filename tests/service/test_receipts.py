@@ -64,3 +64,38 @@ def test_past_a_limit_results_are_given_up_but_writes_stay_single(catalog, monke
 def test_waiting_requests_share_one_batch_and_one_record(catalog):
     turn(catalog, LEARN, *({"op": "observe", "x": [float(x)]} for x in range(50)))
     assert catalog["default"].stats()["writes"] == 2
+
+
+def test_a_repeat_keeps_the_records_that_the_model_still_holds(catalog):
+    sync = {
+        "op": "sync",
+        "X": [[1.0], [2.0]],
+        "y": ["ada", "bo"],
+        "refs": ["a", "b"],
+        "client": "c",
+        "seq": 1,
+    }
+    observe = {"op": "observe", "x": [1.0], "client": "d", "seq": 1}
+    turn(catalog, sync, observe, {"op": "remove", "id": "a"}, {"op": "snapshot"})
+    synced, verdict = turn(catalog, sync, observe)
+    assert (synced["added"], verdict["neighbors"]["refs"]) == (["", "b"], [None, "b"])
+
+
+def test_a_dry_run_is_no_write(catalog):
+    dry_run = {
+        "op": "sync",
+        "X": [[1.0]],
+        "y": ["ada"],
+        "refs": ["a"],
+        "dry_run": True,
+        "client": "c",
+        "seq": 1,
+    }
+    before = {path: path.read_bytes() for path in catalog.folder.glob("*/*")}
+    assert [report["added"] for report in turn(catalog, dry_run, dry_run)] == [["a"], ["a"]]
+    assert {path: path.read_bytes() for path in catalog.folder.glob("*/*")} == before
+
+
+def test_the_result_of_forget_is_a_count_in_any_detail(catalog):
+    """Clients of 0.1.0 ask for "packed" in each request."""
+    assert turn(catalog, LEARN, {"op": "forget", "label": "ada", "detail": "packed"}) == [0, 1]

@@ -1,6 +1,7 @@
 """Rows with categories and blanks, on the wire and in a journal."""
 
 import shutil
+import uuid
 
 import msgspec
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 import zmq
 
 from openknn import Recognizer
+from openknn.errors import InputError
 from tests.tables import WEB, traffic
 
 ASKED = [
@@ -36,6 +38,19 @@ def answers(model):
 
 def test_a_client_answers_as_a_local_model_does(client):
     assert answers(teach(client)) == answers(teach(Recognizer()))
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_cells_that_are_objects_are_taken_alike_here_and_on_a_server(client, is_served):
+    model, (frame, labels) = client if is_served else Recognizer(), traffic()
+    for cells in ([[row, 0.5] for row in range(len(frame))], pd.to_timedelta(range(len(frame)), "s")):
+        with pytest.raises(InputError, match="column 'extra'"):
+            model.learn_many(frame.assign(extra=cells), labels)
+    model.learn_many(frame.assign(trace=[uuid.UUID(int=row) for row in range(len(frame))]), labels)
+    assert model.columns == list(frame.columns)
+    assert model.recognize(WEB | {"tags": ["a", "b"]}).label == "web"
+    with pytest.raises(InputError, match="a list or a dict"):
+        model.recognize(WEB | {"protocol": ["tcp"]})
 
 
 def test_a_journal_gives_the_same_model_and_forget_clears_the_folder(tmp_path):
