@@ -26,6 +26,7 @@ class Call(msgspec.Struct, gc=False):
     arrived: float = 0.0
     codec: Codec = protocol.JSON
     request: Any = None  # None if it was refused at once
+    meant_for: str = ""  # if so, and it is of the stream: its model, provided that the sender may read it
     reply: Any = None
     attachment: Any = ()  # frames that follow the reply
     is_ordered: bool = True
@@ -49,6 +50,8 @@ class Call(msgspec.Struct, gc=False):
                 )
         except Exception as error:
             self.reply = Reply(False, error=failure(error), key=codec.key_of(message))
+            if self.route is None and self.rights.may_read(model := codec.model_of(message)):
+                self.meant_for = model
             return None
         self.request, self.reply = request, Reply(True, key=key)
         return request

@@ -1,5 +1,6 @@
 """The client that waits for each reply."""
 
+import logging
 import tempfile
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import Any, Self
 import zmq
 
 from openknn import archive
-from openknn.errors import InputError, NotFoundError
+from openknn.errors import ForbiddenError, InputError, NotFoundError
 from openknn.recognition.results import REEMBEDDED, Example, new_inputs
 from openknn.service import protocol
 from openknn.service.catalog import model_folder
@@ -18,6 +19,8 @@ from openknn.service.link import Link, Target
 from openknn.service.operations import OPERATIONS, Operation, Request
 from openknn.service.remote import Connection, Pages, Remote, write_frames
 from openknn.service.stored import founding
+
+log = logging.getLogger(__name__)
 
 
 class Client(Remote):
@@ -65,15 +68,21 @@ class Client(Remote):
         self.replace_vectors(*new_inputs(examples, function), encoder)
 
     def backup(self, folder: archive.FilePath) -> list[str]:
-        """Copy every model into a new data folder on this machine, and return their names."""
+        """Copy every model that this client may write into a new data folder here, and return their names."""
         folder = Path(folder).resolve()
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; a backup needs a folder of its own")
+        models = self.stats()["models"]
+        wanted = [name for name, figures in models.items() if not figures.get("read_only")]
+        if models and not wanted:
+            raise ForbiddenError("this client's key may only read, and a backup needs more")
+        if len(wanted) < len(models):
+            log.warning("not copying %d models that this key may only read", len(models) - len(wanted))
         folder.parent.mkdir(parents=True, exist_ok=True)
         names = []
         # A backup that broke off must not pass for one of fewer models.
         with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as draft:
-            for name in self.stats()["models"]:
+            for name in wanted:
                 try:
                     kind, frames = self.using(name)._call(OPERATIONS["download"], (), {})
                 except NotFoundError:  # it has been dropped meanwhile

@@ -4,14 +4,14 @@ import operator
 import re
 from contextlib import suppress
 from functools import reduce
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from openknn import errors
 from openknn.errors import InputError, LimitError, OpenKNNError, ProtocolError, ServiceError
 from openknn.service.forms import plain
-from openknn.service.operations import NO_KEY, OPERATIONS, Request
+from openknn.service.operations import DEFAULT_MODEL, NO_KEY, OPERATIONS, Request
 from openknn.service.vectors import MAX_BATCH_ROWS, PLAIN_ROWS, Array, compact, is_float_list, spell_out_rows
 
 VERSION = 1
@@ -65,6 +65,10 @@ class _Heading(msgspec.Struct):
 
 class _Keyed(msgspec.Struct):
     key: msgspec.Raw = NO_KEY
+
+
+class _Addressed(msgspec.Struct):
+    model: Annotated[str, msgspec.Meta(max_length=64)] = DEFAULT_MODEL
 
 
 class _Bulk(msgspec.Struct):
@@ -144,6 +148,12 @@ class Codec:
         with suppress(InputError, *_UNREADABLE):
             return self._read_key(self._decode(message, type=_Keyed).key)
         return None
+
+    def model_of(self, message: bytes) -> str:
+        """The model that a refused request was meant for, or an empty name."""
+        with suppress(*_UNREADABLE):
+            return self._decode(message, type=_Addressed).model
+        return ""
 
     def _read_key(self, raw: msgspec.Raw) -> Any:
         if len(raw) > MAX_KEY_BYTES:

@@ -22,7 +22,7 @@ TURN_LENGTH = 256  # requests that a model takes before their replies are sent
 QUICK_SECONDS = 250e-6  # a verdict that takes less is not worth the way to another thread and back
 _SWEEP_LENGTH = 200  # folders that one chore looks through
 _RECOGNIZE = OPERATIONS["recognize"]
-_CLOSED = {"open": False}
+_CLOSED, _READ_ONLY = {"open": False}, {"read_only": True}
 
 Deliver = Callable[[list[Call], list[dict[str, Any]]], None]
 
@@ -86,6 +86,8 @@ class Scheduler:
             sorted(names if rights is ALL_RIGHTS else filter(rights.may_read, names)), _CLOSED
         )
         models |= {name: {"open": True} | hosted.stats() for name, hosted in opened.items() if name in models}
+        if rights is not ALL_RIGHTS:
+            models |= {name: own | _READ_ONLY for name, own in models.items() if not rights.may_write(name)}
         return self.tally.figures() | {"durable": self._catalog.folder is not None, "models": models}
 
     def gauges(self) -> dict[str, int]:

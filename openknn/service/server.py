@@ -230,8 +230,7 @@ class Server:
         if streamed and self._output:
             for call in streamed:
                 self._n_streamed = call.reply.number = self._n_streamed + 1
-            # A request that was refused at once belongs to no model, or to one that its sender may not use.
-            models = [call.request.model if call.request else "" for call in streamed]
+            models = [call.request.model if call.request else call.meant_for for call in streamed]
             self._output.send([call.codec.encode(call.reply) for call in streamed], models)
         elif streamed:
             self._unheard = next((call.reply.error for call in streamed if call.reply.error), self._unheard)

@@ -131,6 +131,7 @@ def test_keys_decide_who_reads_and_who_writes(tmp_path, open_socket, monkeypatch
                 lambda: reader.forget("ada"),
                 reader.drop,
                 lambda: reader.save("m"),
+                lambda: reader.backup("b"),
             ):
                 with pytest.raises(ForbiddenError, match="may only read"):
                     write()
@@ -185,6 +186,7 @@ def test_a_key_is_limited_to_its_models_on_every_socket_until_the_lists_change(
         assert (acme.using("acme-1").learn([1.0], "ada"), len(acme.using("shared"))) == (0, 0)
         with pytest.raises(ForbiddenError, match="may only read"):
             acme.using("shared").learn([1.0], "ada")
+        assert acme.backup("backup") == ["acme-1"]
         for model in ("other", "shared-not", "acme", "missing"):
             with pytest.raises(ForbiddenError, match="no rights"):
                 len(acme.using(model))
@@ -240,6 +242,26 @@ def test_a_key_is_limited_to_its_models_on_every_socket_until_the_lists_change(
         reload("", "reloaded")
         with pytest.raises(ForbiddenError, match="does not list"):
             acme.ping()
+
+
+def test_a_limited_key_hears_that_its_own_streamed_request_was_malformed(tmp_path, open_socket, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("server", "acme"):
+        keys.generate(name)
+    Path("access.toml").write_text(GRANTS)
+    arguments = (
+        "--key server.key_secret --access access.toml --memory --input pull ipc://in --output pub ipc://out"
+    )
+    with ServerProcess(*arguments.split()):
+        sink = open_socket(zmq.SUB, "ipc://out", subscribe=b"", **curve("acme"))
+        source = open_socket(zmq.PUSH, "ipc://in", **curve("acme"))
+        while not sink.poll(20):
+            source.send_json({"op": "len", "model": "shared"})
+        for model in ("other", 7, "acme-1"):
+            source.send_json({"op": "observe", "model": model, "x": [1.0, None], "key": model})
+        while (frames := sink.recv_multipart())[0] == b"shared/":
+            pass
+        assert (frames[0], json.loads(frames[1])["key"]) == (b"acme-1/", "acme-1")
 
 
 @pytest.mark.parametrize(
