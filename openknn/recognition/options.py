@@ -36,6 +36,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     drift: bool = False
     half_life: int | None = None
     keep_texts: bool = False
+    contaminated: bool = False
     seed: int = 0
     store: Any = None  # where the points are, which is no part of the model
 
@@ -121,5 +122,6 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "drift": as_switch,
     "half_life": as_count,
     "keep_texts": as_switch,
+    "contaminated": as_switch,
     "seed": partial(as_count, least=0),
 }

@@ -75,6 +75,9 @@ class Recognizer(Transactional):
     encoder : str or function
         Lets every call take items in place of vectors: the name of a text embedding model, or a
         function from one item to its vector.
+    contaminated : bool
+        For a model of one class, whose examples may hold a few anomalies. Points far out from the bulk then
+        rank as strange, although some like them were learned.
     keep_texts : bool
         Keep the text that the encoder made each vector from, for `examples` and `reembed`.
     seed : int
@@ -109,6 +112,7 @@ class Recognizer(Transactional):
         drift: bool = False,
         half_life: int | None = None,
         encoder: Any = None,
+        contaminated: bool = False,
         keep_texts: bool = False,
         seed: int = 0,
         store: Any = None,

@@ -19,7 +19,7 @@ from openknn.records import BLANK, Record, as_column
 from openknn.settings import as_count
 
 _TUNED_UNDER = ("fixed_metric", "metric", "k", "vote", "recall", "drift", "seed")
-_CALIBRATED_UNDER = ("false_reject", "false_accept", "threshold", "ood_threshold")
+_CALIBRATED_UNDER = ("false_reject", "false_accept", "threshold", "ood_threshold", "contaminated")
 
 
 def set_options(model: Model, given: dict[str, Any], retune: bool = False) -> None:
@@ -107,7 +107,9 @@ def replace_vectors(model: Model, keys: Any, X: Any, encoder: Any) -> None:
 
 
 def _is_in_old_units(name: str, value: Any) -> bool:
-    return name in ("threshold", "ood_threshold") or (name == "metric" and not isinstance(value, str))
+    return name in ("threshold", "ood_threshold", "contaminated") or (
+        name == "metric" and not isinstance(value, str)
+    )
 
 
 def _check_each_has_one(model: Model, ids: np.ndarray) -> None:

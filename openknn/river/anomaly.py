@@ -6,9 +6,6 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
-from openknn.inputs.rows import Gappy
-from openknn.recognition.keeper import vectors_of
-from openknn.recognition.scoring.remoteness import Remoteness
 from openknn.river.adapter import Adapter
 
 
@@ -17,7 +14,7 @@ class NoveltyDetector(Adapter, base.AnomalyDetector):
 
     A score is the share of normal points that look less strange, so it runs from 0 to 1 on any data,
     and `anomaly.ThresholdFilter(detector, 0.99)` flags about 1% of normal points. A point is strange if
-    its neighbours are far from it, or if it lies far out from the bulk of recent points.
+    its neighbours are far from it, or if it lies far out from the bulk: `contaminated` is on by default.
 
     Parameters
     ----------
@@ -35,32 +32,18 @@ class NoveltyDetector(Adapter, base.AnomalyDetector):
     """
 
     def __init__(self, seed: int | None = 0, **options: Any) -> None:
-        super().__init__(seed, options)
-        self._remoteness = Remoteness()
+        super().__init__(seed, options, contaminated=options.get("contaminated", True))
 
     def learn_one(self, x: dict) -> None:
-        vector = self._admit(x)
-        self.recognizer.learn(vector, "normal")
-        self._remoteness.learn(self._as_vector(vector))
+        self.recognizer.learn(self._admit(x), "normal")
 
     def score_one(self, x: dict) -> float:
-        vector = self._read(x)
-        remote = self._remoteness.share_nearer(self._as_vector(vector))
-        return max(1 - self.recognizer.recognize(vector).p_value, remote)
+        return 1 - self.recognize_one(x).p_value
 
     def learn_many(self, X: Any) -> None:
         vectors = self._admit_many(X)
         self._teach_many(vectors, ["normal"] * len(X), np.ones(len(X)))
-        for vector in vectors_of(self.recognizer, vectors):
-            self._remoteness.learn(vector)
 
     def score_many(self, X: Any) -> Any:
-        vectors = self._read_many(X)
-        remote = [self._remoteness.share_nearer(vector) for vector in vectors_of(self.recognizer, vectors)]
-        scores = np.maximum(1 - self.recognizer.recognize_many(vectors).p_value, remote)
+        scores = 1 - self.recognize_many(X).p_value
         return dataframe.to_native_series(scores, name=None, like=dataframe.into_frame(X))
-
-    def _as_vector(self, row: Any) -> np.ndarray:
-        if isinstance(row, np.ndarray):
-            return row
-        return vectors_of(self.recognizer, row if isinstance(row, Gappy) else [row])[0]

@@ -17,7 +17,7 @@ class NoveltyDetector(OutlierMixin, Adapter):
     ----------
     false_reject : float
         The share of normal points to flag.
-    k, metric, recall
+    contaminated, k, metric, recall
         As for `openknn.Recognizer`.
     random_state : int, RandomState or None
 
@@ -38,13 +38,14 @@ class NoveltyDetector(OutlierMixin, Adapter):
         self,
         *,
         false_reject: float = 0.05,
+        contaminated: bool = True,
         k: int | None = None,
         metric: Any = None,
         recall: float = 1.0,
         random_state: Any = 0,
     ) -> None:
         self.false_reject, self.k, self.metric, self.recall = false_reject, k, metric, recall
-        self.random_state = random_state
+        self.contaminated, self.random_state = contaminated, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         return self._learn(X, reset=True)

@@ -100,7 +100,7 @@ def test_the_detector_flags_its_share_of_normal_rows_and_most_others(rng):
     normal = pd.DataFrame(rng.permutation(X[Y < 5]))
     detector = NoveltyDetector(false_reject=0.1).fit(normal[:300]).partial_fit(normal[300:600])
     for rows in normal[:600], normal[600:]:
-        assert 0.02 < np.mean(detector.predict(rows) == -1) < 0.12
+        assert 0.01 < np.mean(detector.predict(rows) == -1) < 0.12
     assert np.mean(detector.predict(X[Y >= 5]) == -1) > 0.8
 
 

@@ -90,7 +90,7 @@ def test_a_blank_neither_makes_a_row_novel_nor_hides_that_it_is(model, column, b
     verdict = model.recognize(WEB | {column: blank})
     assert (verdict.label, verdict.missing, verdict.as_dict()["missing"]) == ("web", [column], [column])
     assert verdict == model.recognize({key: cell for key, cell in WEB.items() if key != column})
-    assert model.recognize(WEB | {"bytes": 9e3, "hops": 90, column: blank}).label is None
+    assert model.recognize(WEB | {"bytes": 9e3, "hops": 900, column: blank}).label is None
 
 
 def test_a_rare_class_is_found_without_the_column_that_sets_it_far_apart(rng):

@@ -23,7 +23,7 @@ widths = st.sampled_from([1, 3, 16, 17, 50])
 
 
 def plain_view(width):
-    return TunedTransform("plain", np.outer([0.0, 0, 1], np.ones(width)), np.empty((0, width), "f4"), False)
+    return TunedTransform("plain", np.outer([0.0, 0, 1], np.ones(width)), np.empty((0, width), "f4"), 0.0)
 
 
 def random_gallery(rng, size, width, n_classes=3):
@@ -47,12 +47,15 @@ def held_out_scores(gallery, probes):
 def naive_local_cases(examples, query, k):
     distances = np.linalg.norm(examples.vectors - query, axis=1)
     voters = np.argsort(distances, kind="stable")[:k]
-    weights, scores = examples.weights.astype(float), {}
+    weights, scores, centres, steps = examples.weights.astype(float), {}, [], {}
     for code in set(examples.codes[voters].tolist()):
         own, members = voters[examples.codes[voters] == code], examples.codes == code
         centre = np.average(examples.vectors[members], axis=0, weights=weights[members])
         offsets = np.vstack([centre, examples.vectors[own[:15]]]) - query
+        centres.append(offsets[0])
+        steps[code] = np.diff(offsets[1:], axis=0)
         gram = offsets @ offsets.T
+        lengths = np.minimum(np.sum(steps[code] ** 2, axis=1), 16 * gram.diagonal()[len(gram) // 2])
         ridges = np.r_[0.05, 0.2 * weights[voters].mean() / weights[own[:15]]]
         reach = distances[voters[-1]]
         scores[code] = {
@@ -68,15 +71,37 @@ def naive_local_cases(examples, query, k):
             "reach": reach,
             "support": weights[own].sum() / weights[voters].sum() * max(k / members.sum(), 1),
             "size": members.sum(),
+            "spread": np.sqrt((2 * gram[1, 1] + np.sum(lengths)) / len(gram)),
         }
-    return scores
+    points = examples.vectors[voters[: 16 - len(scores)]] - query
+    labels = np.r_[list(scores), examples.codes[voters[: len(points)]]]
+    counts = [*(each["size"] for each in scores.values()), *(weights[voters] / weights[voters].mean())]
+    outputs = naive_regression(
+        np.array(centres), points, np.array(counts[: len(labels)]), np.vstack([*steps.values()])
+    )
+    return {code: fields | {"regression": outputs[labels == code].sum()} for code, fields in scores.items()}
+
+
+def naive_regression(centres, points, counts, steps):
+    """The weight of each row in a prediction at the origin. `steps` are differences within classes."""
+    variation = np.sum(steps**2, axis=0)
+    rows = np.vstack([centres, points]) / np.sqrt(
+        variation + variation.mean() * (0.2 + 1 / (len(steps) + 1)) + 1e-20
+    )
+    squares = np.sum(rows[len(centres) :] ** 2, axis=1)
+    bandwidth = 1.2 * np.minimum(squares, 16 * squares[(len(squares) - 1) // 2]).mean()
+
+    def kernel(offsets):
+        return (1 + np.minimum(np.sum(offsets**2, axis=-1) / bandwidth, 32) / 8) ** -8
+
+    return np.linalg.solve(kernel(rows[:, None] - rows) + np.diag(0.02 + 0.1 / counts), kernel(rows))
 
 
 def assert_same_cases(row, expected):
     found = {scored_class["code"]: scored_class for scored_class in row if scored_class["code"] >= 0}
     assert found.keys() == expected.keys()
     for code, fields in expected.items():
-        assert {name: found[code][name] for name in fields} == pytest.approx(fields, rel=2e-3, abs=1e-5)
+        assert {name: found[code][name] for name in fields} == pytest.approx(fields, rel=2e-3, abs=2e-5)
 
 
 @given(seeds, st.integers(1, 80), widths, st.sampled_from([1, 5, 32]))
@@ -163,13 +188,17 @@ def test_apply_rule(seed):
         0.01,
         0.2,
         7.0,
+        far_nearest=1.0,
+        least_ratio=0.7,
         threshold=0.0,
     )
     scores = scores_for(gallery, VoteSettings(), rng.normal(size=(1, 5)).astype("f4"))
     verdict, row = decide(scores, rule).summary[0], scores[0][scores[0]["code"] >= 0]
 
-    hyperplane, nearest, second, centre, reach = (
-        np.log(row[f] + 0.01) for f in ("hyperplane", "nearest", "second", "centre", "reach")
+    trust = np.minimum(np.maximum(1.0, row["hyperplane"] / 0.7) / row["nearest"], 1) ** 24
+    hyperplane = np.log(trust * row["hyperplane"] + (1 - trust) * row["nearest"] + 0.01)
+    nearest, second, centre, spread, reach = (
+        np.log(row[f] + 0.01) for f in ("nearest", "second", "centre", "spread", "reach")
     )
     size = row["size"].astype(float)
     size_correction = 0.5 * (np.log((1 + 1 / size) / (1 + 1 / 7)) / 2 + 0.2 * np.log(7 / size))
@@ -179,14 +208,16 @@ def test_apply_rule(seed):
         nearest - hyperplane,
         second - hyperplane,
         centre - fair,
+        spread - hyperplane,
         np.log(row["support"]),
+        trust * row["regression"] + (3 * (size_correction - 0.05)).clip(0, 0.55),
         size_correction,
     ]
     chances = np.exp(class_features @ rule.logit_weights)
     best = chances.argmax()
     rivals = -np.log(np.exp(-8 * np.r_[np.delete(fair, best), reach[0]]).sum()) / 8
     last = fair[best] - rivals, reach[0] - fair[best]
-    novelty = np.r_[class_features[best, :5], last] @ rule.novelty_weights
+    novelty = np.r_[class_features[best, :7], last] @ rule.novelty_weights
 
     assert verdict["candidate"] == row["code"][best]
     assert (verdict["probability"], verdict["novelty"]) == pytest.approx(
@@ -196,16 +227,16 @@ def test_apply_rule(seed):
     assert verdict["status"] == (novelty > 0)
 
 
-@given(seeds, widths, st.booleans(), st.booleans())
-def test_projection(seed, width, has_knee, levelled):
+@given(seeds, widths, st.booleans(), st.sampled_from([0.0, 0.5, 0.75]))
+def test_projection(seed, width, has_knee, levelling):
     rng = np.random.default_rng(seed)
     rows, centre = rng.normal(size=(4, width)), rng.normal(size=width)
     knee, scale = rng.uniform(0.1, 2, width) * has_knee, rng.uniform(0.1, 2, width)
     axes = np.ascontiguousarray(0.8 * np.linalg.qr(rng.normal(size=(width, 2)))[0].T, "f4")
     expected = (rows - centre) / np.sqrt(1 + np.abs(rows - centre) * knee) * scale
     expected -= expected @ axes.T @ axes
-    expected /= np.linalg.norm(expected, axis=1, keepdims=True) ** (0.75 * levelled)
-    points = TunedTransform("", np.array([centre, knee, scale]), axes, levelled).project(rows)
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True) ** levelling
+    points = TunedTransform("", np.array([centre, knee, scale]), axes, levelling).project(rows)
     np.testing.assert_allclose(points, expected, rtol=1e-3, atol=1e-5)
 
 

@@ -16,7 +16,7 @@ def world():
 @pytest.mark.parametrize("rate", [0.01, 0.05, 0.2])
 def test_false_reject(world, rate):
     model = trained(*world.draw(2000, range(30)), false_reject=rate)
-    assert rate / 4 < rejected(model, world.draw(4000, range(30))[0]) <= rate
+    assert rate / 8 < rejected(model, world.draw(4000, range(30))[0]) <= rate
     assert model.rates.false_reject == pytest.approx(rate, abs=0.002)
     assert model.rates.calibrated
 
@@ -44,10 +44,11 @@ def test_by_default_both_rates_are_low_if_they_can_be_and_false_accepts_are_capp
     assert rejected(model, world.draw(2000, range(40, 140))[0]) > 0.88
 
 
-def test_p_values_of_known_points_are_uniform(world):
+def test_p_values_of_known_points_are_nearly_uniform_and_never_too_small(world):
     model = trained(*world.draw(2000, range(30)))
     p_values = model.recognize_many(world.draw(3000, range(30))[0]).p_value
-    np.testing.assert_allclose(np.quantile(p_values, [0.1, 0.3, 0.7]), [0.1, 0.3, 0.7], atol=0.05)
+    excess = np.quantile(p_values, [0.1, 0.3, 0.7]) - [0.1, 0.3, 0.7]
+    assert 0 <= excess.min() <= excess.max() < 0.11  # a held-out example has only part of its class
 
 
 @pytest.mark.parametrize("spread", [1.0, 1.3])

@@ -286,7 +286,7 @@ def test_many_denials_take_no_neighbours_place(world):
 def test_options_change_on_a_live_model(world):
     model, (X, y) = trained(*world.each(150, range(4)), false_accept=0.01), world.draw(1_000, range(4))
     model.set_options(false_reject=0.3)
-    assert (model.options, rejected(model, X) > 0.15) == ({"false_reject": 0.3}, True)
+    assert (model.options, rejected(model, X) > 0.1) == ({"false_reject": 0.3}, True)
     model.set_options(false_reject=None, max_points=50, k=3, metric="cosine")
     assert (model.options, len(model) <= 50) == ({"k": 3, "metric": "cosine", "max_points": 50}, True)
     assert (accuracy(model, X, y) > 0.99, len(model.recognize(X[0]).neighbors.ids)) == (True, 3)

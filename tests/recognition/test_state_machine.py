@@ -35,6 +35,7 @@ OPTIONS = {
     "drift": [None, None, True],
     "half_life": [None, None, 20],
     "keep_texts": [None, True],
+    "contaminated": [None, True],
     "seed": [None, 1],
 }
 

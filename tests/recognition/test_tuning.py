@@ -83,7 +83,8 @@ def test_quality_on_real_data_stays_above_its_floor():
     known = is_test & ~is_unseen
     assert accuracy(model, X[known], y[known]) > 0.94
     assert 0.01 < rejected(model, X[known]) <= 0.05
-    assert rejected(model, X[is_unseen]) > 0.75
+    novelties = model.recognize_many(X).novelty
+    assert np.mean(novelties[is_unseen][:, None] > novelties[known]) > 0.96
     model.set_options(false_reject=None)
     assert rejected(model, X[known]) < 0.25
     assert rejected(model, X[is_unseen]) > 0.95

@@ -7,7 +7,7 @@ import numpy as np
 
 from openknn import archive
 from openknn.recognition.calibration import weighting
-from openknn.recognition.calibration.forecast import Measurements, Novelties
+from openknn.recognition.calibration.forecast import PLENTY, Measurements, Novelties
 from openknn.recognition.calibration.holdout import Holdout, without_class
 from openknn.recognition.calibration.oddness import Oddness
 from openknn.recognition.calibration.sample import Probes
@@ -24,6 +24,7 @@ from openknn.recognition.verdict import NONE
 from openknn.search.space import Space
 
 _SCRAMBLED = 16
+_STRAYS = 0.04  # so few examples that are both odd and nearest to another class may all be hard cases
 # The shares of strangers that are taken for `ood`. Foreign data mostly gives itself away by its direction.
 _OOD_BY_ANGLE, _OOD_BY_DISTANCE = 0.07, 0.005
 _OOD_DOUBT, _WIDEST_OOD_MARGIN = 24, math.log(4)
@@ -93,7 +94,11 @@ def fit_rule(held_out: HeldOut, scorer: Scorer, options: Options) -> tuple[Rule,
     rule = weighting.usual_rule(known, hidden, scorer.voting)
     if options.vote in (None, "local"):  # a plain vote that the user asked for stays as in the textbook
         rule = weighting.with_logit_weights(rule, known, codes[has_kin], is_odd[has_kin], gallery.sizes)
-    rule = weighting.with_novelty_weights(rule, known, codes[has_kin], hidden, gallery.n_classes)
+    is_stray = (is_odd & (held_out.known["code"][:, 0] != codes))[has_kin]
+    has_strays = options.drift or (len(known) >= PLENTY and is_stray.mean() > _STRAYS)
+    rule = weighting.with_novelty_weights(rule, known, codes[has_kin], hidden, gallery.n_classes, has_strays)
+    if options.contaminated and gallery.n_classes == 1:
+        rule = weighting.with_remote_limit(rule, known)
     if options.ood_threshold is not None:
         rule = rule._replace(ood_radius=_measured(options.ood_threshold, options))
     else:

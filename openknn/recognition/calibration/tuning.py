@@ -71,12 +71,10 @@ class _Outcome(NamedTuple):
         as_stranger = 1 - np.searchsorted(np.sort(known), hidden) / count
         return as_known + as_stranger - as_stranger.mean()
 
-    def beats(self, other: "_Outcome") -> bool:
-        """Whether it is better by more than chance explains, on the queries that both have seen."""
+    def beats(self, other: "_Outcome", doubt: float) -> bool:
+        """Whether it is better by `doubt` standard errors, on the queries that both have seen."""
         count = min(len(self.right), len(other.right))
         gains = other.losses(count) - self.losses(count)
-        # The sample is sparser than the gallery, which flatters a small K: ask more of another vote.
-        doubt = 1 if self.voting == other.voting else 2
         return gains.mean() > doubt * gains.std() / np.sqrt(count) + 0.001
 
     @property
@@ -107,27 +105,32 @@ class _Validation:
         self._holdout = Holdout(self._gallery, self._queries, came_sorted)
         self.outcomes: list[_Outcome] = []
 
-    def try_transform(self, transform: Transform, voting: VoteSettings, n_queries: int = _QUERIES) -> None:
+    def try_transform(
+        self, transform: Transform, voting: VoteSettings, n_queries: int = _QUERIES, doubt: float = 1
+    ) -> None:
         gallery = self._gallery if transform is self._gallery.transform else self._gallery.under(transform)
         queries = self._queries.examples.take(slice(n_queries))
         near = self._holdout.without_fold(gallery, transform.project(queries.vectors), self._depth)
         others = without_class(gallery, near.points, queries.codes, self._depth)
-        if self._enter(gallery, voting, near, others):
+        if self._enter(gallery, voting, doubt, near, others):
             self._searched = gallery, near, others
 
     def try_voting(self, voting: VoteSettings) -> None:
         """Try other vote settings under the best transform."""
         gallery, near, others = self._searched
-        self._enter(gallery, voting, near, others)
+        # The sample is sparser than the gallery, which flatters a small K: ask more of another vote.
+        self._enter(gallery, voting, 2, near, others)
 
-    def _enter(self, gallery: Gallery, voting: VoteSettings, *neighbourhoods: Neighbourhood) -> bool:
+    def _enter(
+        self, gallery: Gallery, voting: VoteSettings, doubt: float, *neighbourhoods: Neighbourhood
+    ) -> bool:
         scores = [score(gallery, voting, 0.0, neighbours).scores for neighbours in neighbourhoods]
         rule = usual_rule(scores[0], scores[1], voting)
         known, hidden = (decide(each, rule).summary for each in scores)
         right = known["candidate"] == self._queries.examples.codes[: len(known)]
         outcome = _Outcome(gallery.transform, voting, right, known["novelty"], hidden["novelty"])
         self.outcomes.append(outcome)
-        is_best = len(self.outcomes) == 1 or outcome.beats(self.best)
+        is_best = len(self.outcomes) == 1 or outcome.beats(self.best, doubt)
         if is_best:
             self.best: _Outcome = outcome
         return is_best
@@ -186,6 +189,9 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
             if other.name != transform.name:
                 validation.try_transform(other, voting)
         spent = _try_fitted_transforms(validation)
+        assert isinstance(validation.best.transform, TunedTransform)
+        if levelled := features.levelled(validation.best.transform):
+            validation.try_transform(levelled, voting, len(validation.best.right))
     for rival in rivals:
         validation.try_voting(rival)
     best = validation.best
@@ -215,15 +221,15 @@ def _try_fitted_transforms(validation: _Validation) -> np.ndarray:
         if selective := features.selective():
             validation.try_transform(selective, before.voting, n_queries)
         assert isinstance(validation.best.transform, TunedTransform)
-        validation.try_transform(features.whitened(validation.best.transform), before.voting, n_queries)
+        # Whitening usually helps if there are rows enough to estimate it, so then any gain will do.
+        whitened, doubt = features.whitened(validation.best.transform), features.rows_per_feature < 2
+        validation.try_transform(whitened, before.voting, n_queries, doubt)
     return examples.ids[validation.is_for_fitting & (validation.best is not before)]
 
 
 def _rival_votings(options: Options, thorough: bool) -> Iterator[VoteSettings]:
     usual = usual_voting(options)
-    # Under drift labels conflict, and only the local vote has weights that can be fitted to that.
-    narrow = VoteSettings(LOCAL if options.drift else DISTANCE, 5)
-    likeliest = [VoteSettings(LOCAL, 12), narrow] if usual.vote == LOCAL else []
+    likeliest = [VoteSettings(LOCAL, k) for k in ((12, 5) if options.drift else (12,))]
     everything = [VoteSettings(vote, k) for vote in range(len(VOTES)) for k in _CURVE]
     if not thorough and usual.vote != LOCAL:
         likeliest = [VoteSettings(usual.vote, k) for k in (1, 12, 32)]

@@ -4,15 +4,19 @@ import math
 
 import numpy as np
 
-from openknn.recognition.calibration.statistics import median
+from openknn.recognition.calibration.statistics import median, quantiles
 from openknn.recognition.scoring.rule import (
     CENTRE,
     HYPERPLANE,
+    MARGIN,
     N_CLASS_FEATURES,
     N_NOVELTY_FEATURES,
     NEAREST,
+    REGRESSION,
     SECOND,
     SIZE_CORRECTION,
+    SPREAD,
+    SUPPORT,
     Rule,
     size_correction,
 )
@@ -20,23 +24,32 @@ from openknn.recognition.scoring.scorer import decide
 from openknn.recognition.scoring.vote import LOCAL, VoteSettings
 from openknn.recognition.verdict import NONE
 
-# In the order of the class and novelty features in `apply_rule`.
-USUAL_LOGIT = 12 * np.array([-1.0, 0, 0, 0, 0.02, 0])
-SUPPORT_ALONE = np.array([0.0, 0, 0, 0, 1, 0])  # makes each probability a share of the votes
-USUAL_NOVELTY = np.array([0.6, 0, 0, 0, 0, 0.4, 0])
+_CLASS, _NOVELTY = np.eye(N_CLASS_FEATURES), np.eye(N_NOVELTY_FEATURES)  # a row for each feature
 
-_LOGIT_FREEDOM = np.array([0.0, 0.25, 0.3, 0.15, 0.1, 0.3])
+USUAL_LOGIT = 12 * (0.8 * _CLASS[REGRESSION] + 0.02 * _CLASS[SUPPORT] - _CLASS[HYPERPLANE])
+SUPPORT_ALONE = _CLASS[SUPPORT]  # makes each probability a share of the votes
+USUAL_NOVELTY = np.array([0.6, 0.2, -0.2, -0.9]) @ _NOVELTY[[HYPERPLANE, MARGIN, SPREAD, REGRESSION]]
+_PLAIN_NOVELTY = 0.6 * _NOVELTY[HYPERPLANE] + 0.4 * _NOVELTY[MARGIN]  # a plain vote measures no more
+_LONE_NOVELTY = _NOVELTY[HYPERPLANE] + 0.3 * _NOVELTY[NEAREST]  # one class has no rival to be compared with
+
+_LOGIT_FREEDOM = np.array([0.0, 0.25, 0.3, 0.15, 0, 0.1, 0.3, 0.3])  # in the order of the class features
 # What the logit weights put on each of the four distances, given that three features are ratios to the first.
 # None may be positive, or a copy of an example could be taken for another class.
-_ON_DISTANCES = np.vstack([[1.0, -1, -1, -1, 0, 0], np.eye(N_CLASS_FEATURES)[[NEAREST, SECOND, CENTRE]]])
+_RATIOS = _CLASS[[NEAREST, SECOND, CENTRE]]
+_ON_DISTANCES = np.vstack([_CLASS[HYPERPLANE] - _RATIOS.sum(axis=0), _RATIOS])
 _FEWEST_TO_FIT = 60  # held-out examples; below this the usual weights are the safer bet
+_MANY_CLASSES = 32  # fewer are too few kinds of stranger: weights that suit them do worse on the next
+_REMOTE = 1.8  # times the usual distance to the centre
+_MOST_REMOTE, _REMOTE_RANK = 0.07, 0.98  # the share that may be remote, and where it ranks in novelty
+_RARE, _VOID_DOUBT = 0.02, 10  # a share of the held-out examples; and how many can roughly place it
 _PAIRS = 2_000
 _STEPS = 20
 
 
 def usual_rule(known: np.ndarray, hidden: np.ndarray, voting: VoteSettings) -> Rule:
     """A rule with the usual weights and no threshold, at the scale of these class scores."""
-    rule = Rule(USUAL_LOGIT if voting.vote == LOCAL else SUPPORT_ALONE, USUAL_NOVELTY, np.empty(0))
+    weights = (USUAL_LOGIT, USUAL_NOVELTY) if voting.vote == LOCAL else (SUPPORT_ALONE, _PLAIN_NOVELTY)
+    rule = Rule(*weights, np.empty(0))
     for scores, grain_share in (known[:, 0], 0.1), (hidden[:, 0], 0.02):
         apart = scores[(scores["code"] != NONE) & (scores["hyperplane"] > 0) & (scores["nearest"] > 0)]
         if len(apart):
@@ -46,8 +59,16 @@ def usual_rule(known: np.ndarray, hidden: np.ndarray, voting: VoteSettings) -> R
             # over the local dimension, which the two nearest points show (Facco et al. 2017).
             slope = min(slope, 2 * np.log(apart["second"] / apart["nearest"]).mean())
             grain = grain_share * median(apart["hyperplane"])
-            return rule._replace(grain=grain, slope=min(float(slope), 0.5), usual_size=math.exp(log_size))
+            rule = rule._replace(grain=grain, slope=min(float(slope), 0.5), usual_size=math.exp(log_size))
+            return _with_void_limits(rule, apart)
     return rule
+
+
+def _with_void_limits(rule: Rule, scores: np.ndarray) -> Rule:
+    far = quantiles(np.sort(scores["nearest"]), 1 - _RARE)
+    ratio = quantiles(np.sort(scores["hyperplane"] / scores["nearest"]), _RARE)
+    doubt = math.exp(_VOID_DOUBT / len(scores))
+    return rule._replace(far_nearest=float(far), least_ratio=float(ratio) / doubt)
 
 
 def with_logit_weights(
@@ -82,37 +103,56 @@ def with_logit_weights(
 
 
 def with_novelty_weights(
-    rule: Rule, known: np.ndarray, codes: np.ndarray, hidden: np.ndarray, n_classes: int
+    rule: Rule, known: np.ndarray, codes: np.ndarray, hidden: np.ndarray, n_classes: int, has_strays: bool
 ) -> Rule:
-    if min(len(known), len(hidden)) < _FEWEST_TO_FIT or n_classes <= 2:
+    """`has_strays` says that some examples lie amid another class, as wrong or stale labels do."""
+    if n_classes == 1:
+        return rule._replace(novelty_weights=_LONE_NOVELTY)
+    if has_strays:  # a few of them would satisfy the regression, and so let any hidden class in
+        rule = rule._replace(novelty_weights=_PLAIN_NOVELTY)
+    if min(len(known), len(hidden)) < _FEWEST_TO_FIT or n_classes < (3 if has_strays else _MANY_CLASSES):
         return rule
     _, features, summary = decide(known, rule)
     if len(right := features[summary["candidate"] == codes]) < _FEWEST_TO_FIT:
         return rule
     # Few classes are few kinds of stranger, and a small class changes much when a fold is held out.
     caution = 0.3 / n_classes + 1 / len(right) + 3 / rule.usual_size**2
-    weights = _separating_weights(right, decide(hidden, rule).novelty_features, caution)
+    weights = _separating_weights(right, decide(hidden, rule).novelty_features, rule.novelty_weights, caution)
     return rule._replace(novelty_weights=weights)
 
 
-def _separating_weights(known: np.ndarray, hidden: np.ndarray, caution: float) -> np.ndarray:
+def with_remote_limit(rule: Rule, known: np.ndarray) -> Rule:
+    """For a lone class that holds some anomalies.
+
+    Those that recur are each other's neighbours, and so look normal. But they lie far out from the bulk.
+    """
+    if len(known) < _FEWEST_TO_FIT:
+        return rule
+    usual, far = quantiles(np.sort(known["centre"][:, 0]), (0.5, 1 - _MOST_REMOTE))
+    novelty = quantiles(np.sort(decide(known, rule).summary["novelty"]), _REMOTE_RANK)
+    return rule._replace(remote_centre=float(max(_REMOTE * usual, far)), remote_novelty=float(novelty))
+
+
+def _separating_weights(
+    known: np.ndarray, hidden: np.ndarray, usual: np.ndarray, caution: float
+) -> np.ndarray:
     """Weights under which examples of a hidden class most often come out stranger than known ones.
 
     They keep the scale of the usual weights. `caution` is the cost of leaving those, for each feature in
     its own standard deviations.
     """
     both = np.concatenate([known, hidden])
-    spreads, usual_spread = both.std(axis=0) + 1e-3, (both @ USUAL_NOVELTY).std() + 1e-3
+    spreads, usual_spread = both.std(axis=0) + 1e-3, (both @ usual).std() + 1e-3
     turns = np.arange(_PAIRS)
     leads = np.zeros((_PAIRS, 2, both.shape[1]))
     leads[:, 1] = hidden[turns % len(hidden)] - known[(turns * 7 + turns // len(hidden)) % len(known)]
-    usual = 2 * USUAL_NOVELTY / usual_spread
-    covariance = np.outer(usual, usual) * 4 + np.diag(1 / (_PAIRS * caution * spreads**2))
+    prior = 2 * usual / usual_spread
+    covariance = np.outer(prior, prior) * 4 + np.diag(1 / (_PAIRS * caution * spreads**2))
     weights = _most_likely(
-        leads, np.ones((_PAIRS, 2), bool), usual, np.linalg.inv(covariance), np.empty((0, N_NOVELTY_FEATURES))
+        leads, np.ones((_PAIRS, 2), bool), prior, np.linalg.inv(covariance), np.empty((0, N_NOVELTY_FEATURES))
     )
     if weights[HYPERPLANE] <= 0:  # whatever the hidden classes say, farther must be stranger
-        return USUAL_NOVELTY
+        return usual
     return weights * usual_spread / ((both @ weights).std() + 1e-3)
 
 

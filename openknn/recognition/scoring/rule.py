@@ -10,15 +10,19 @@ from openknn.recognition.verdict import KNOWN, NONE, NOVEL, OOD
 
 # A class's logit is a weighted sum of its class features, and a verdict's novelty one of the best class's
 # novelty features. Both begin with the logs of: the hyperplane distance, less the size correction; the
-# nearest, the second and the centre distance over that; and the support. Class features end with the size
-# correction. Novelty features end with the margin (the hyperplane distance over that of the other classes)
-# and the reach over the hyperplane distance.
-N_CLASS_FEATURES, N_NOVELTY_FEATURES = 6, 7
-HYPERPLANE, NEAREST, SECOND, CENTRE, SUPPORT, SIZE_CORRECTION = range(N_CLASS_FEATURES)
-MARGIN, REACH = 5, 6
+# nearest, the second and the centre distance and the spread, each over that; and the support. Then comes the
+# regression's output. Class features end with the size correction. Novelty features end with the margin (the
+# hyperplane distance over that of the other classes) and the reach over the hyperplane distance.
+N_CLASS_FEATURES, N_NOVELTY_FEATURES = 8, 9
+HYPERPLANE, NEAREST, SECOND, CENTRE, SPREAD, SUPPORT, REGRESSION, SIZE_CORRECTION = range(N_CLASS_FEATURES)
+MARGIN, REACH = range(SIZE_CORRECTION, N_NOVELTY_FEATURES)
 
 _CORRECTION_SHARE = 0.5  # all of it would let small classes take their neighbours' points
 _RIVAL_SHARPNESS = 8.0  # several close rivals count for a little more than one
+_REMOTE_RISE = 0.2  # enough to rank remote points, and too little to drag a threshold far after them
+_VOID_STEEPNESS = 24
+_LIFT, _MOST_LIFT = 3.0, 0.55  # of the regression's output: for each unit of size correction, and at most
+_SLIGHT = 0.05  # a size correction that holding out a fold could cause earns no lift
 _TOO_CLOSE = 0.5  # of the best class's probability
 
 
@@ -31,6 +35,10 @@ class Rule(NamedTuple):
     grain: float = 1e-30  # distances far below it are as good as zero
     slope: float = 0.0  # how fast the log of the hyperplane distance falls with the log of a class's size
     usual_size: float = 1.0
+    far_nearest: float = np.inf  # few known points lie farther from their nearest example
+    least_ratio: float = 0.0  # and few have a smaller hyperplane distance beside that one
+    remote_centre: float = np.inf  # beyond this distance from the best class's centre...
+    remote_novelty: float = 0.0  # ...the novelty is at least this
     threshold: float = np.inf  # on novelty
     radius: float = np.inf  # on the distance to the best class's nearest point
     ood_hyperplane: float = np.inf
@@ -94,7 +102,10 @@ def apply_rule(
         verdict.ambiguous = second >= _TOO_CLOSE * probability
 
         novelty = _novelty(rule, scores[i], class_features[i], best, novelty_features[i])
-        if scored_class.nearest == 0:
+        if scored_class.centre > rule.remote_centre:
+            remoteness = 1 - rule.remote_centre / scored_class.centre
+            novelty = max(novelty, rule.remote_novelty + _REMOTE_RISE * remoteness)
+        elif scored_class.nearest == 0:
             novelty = min(novelty, rule.threshold)
         verdict.novelty, verdict.p_value = novelty, _p_value(rule.known_novelties, novelty)
         if novelty <= rule.threshold and scored_class.nearest <= min(rule.radius, rule.ood_radius):
@@ -112,13 +123,19 @@ def _compare_classes(rule: Rule, scores: np.ndarray, class_features: np.ndarray)
     for c in range(len(scores)):
         scored_class, own, logit = scores[c], class_features[c], -np.inf
         if scored_class.code != NONE:
-            hyperplane = np.log(scored_class.hyperplane + rule.grain)
+            trust = _trust(rule, scored_class)
+            distance = trust * scored_class.hyperplane + (1 - trust) * scored_class.nearest
+            hyperplane = np.log(distance + rule.grain)
             own[SIZE_CORRECTION] = size_correction(np.float64(scored_class.size), rule)
             own[HYPERPLANE] = hyperplane - own[SIZE_CORRECTION]
             own[NEAREST] = np.log(scored_class.nearest + rule.grain) - hyperplane
             own[SECOND] = np.log(scored_class.second + rule.grain) - hyperplane
             own[CENTRE] = np.log(scored_class.centre + rule.grain) - own[HYPERPLANE]
+            own[SPREAD] = np.log(scored_class.spread + rule.grain) - hyperplane
             own[SUPPORT] = np.log(scored_class.support)
+            # A small class lacks points to lift its output, just as it lacks them to shorten its distance.
+            lift = min(_LIFT * max(own[SIZE_CORRECTION] - _SLIGHT, 0.0), _MOST_LIFT)
+            own[REGRESSION] = trust * scored_class.regression + lift
             logit = 0.0
             for t in range(N_CLASS_FEATURES):
                 logit += rule.logit_weights[t] * own[t]
@@ -136,6 +153,18 @@ def _compare_classes(rule: Rule, scores: np.ndarray, class_features: np.ndarray)
         if c != best:
             second = max(second, class_features[c, N_CLASS_FEATURES])
     return best, second
+
+
+@helper(inline=True)
+def _trust(rule: Rule, scored_class: Any) -> float:
+    """One, or near zero where a mix of points bridges a void: a gap between clusters, or a ring's middle.
+
+    There the query is far from every example, and yet better explained by them than known points are.
+    """
+    if scored_class.nearest <= rule.far_nearest or not rule.least_ratio:
+        return 1.0
+    shortfall = max(rule.far_nearest, scored_class.hyperplane / rule.least_ratio) / scored_class.nearest
+    return min(shortfall, 1.0) ** _VOID_STEEPNESS
 
 
 @helper(inline=True)

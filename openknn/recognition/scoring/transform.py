@@ -19,14 +19,14 @@ class TunedTransform(NamedTuple):
     """A transform chosen from the data. Each step can be undone, so none hides that a point is strange.
 
     A vector is centred, its tails are drawn in beyond a knee, and its features are scaled. It is then
-    shrunk along a few axes, and last, if `levelled`, divided by its length to the power of 3/4: nearly
-    unit length, yet a point a hundred times too long stays far away.
+    shrunk along a few axes, and last divided by its length to the power of `levelling`. That is below
+    one, so a point a hundred times too long stays far away.
     """
 
     name: str
     features: np.ndarray  # float64 rows: the centre, one over the knee (or zero), and the scale
     axes: np.ndarray  # float32 orthogonal rows; a length of sqrt(s) takes the share s off its direction
-    levelled: bool
+    levelling: float
 
     @property
     def distance(self) -> str:
@@ -38,12 +38,12 @@ class TunedTransform(NamedTuple):
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         points = np.empty(rows.shape, np.float32)
-        _projector(rows.dtype)(rows.ravel(), self.features, self.axes, self.levelled, points.ravel())
+        _projector(rows.dtype)(rows.ravel(), self.features, self.axes, self.levelling, points.ravel())
         return points
 
     def project_one(self, vector: np.ndarray) -> np.ndarray:
         point = np.empty(len(vector), _FLOAT)
-        _projector(vector.dtype)(vector, self.features, self.axes, self.levelled, point)
+        _projector(vector.dtype)(vector, self.features, self.axes, self.levelling, point)
         return point
 
     def takes(self, rows: np.ndarray) -> np.ndarray:
@@ -59,9 +59,11 @@ class TunedTransform(NamedTuple):
     def from_state(cls, state: archive.State, width: int) -> "TunedTransform":
         features = archive.checked(state["features"], "f8", 3, width)
         axes = archive.checked(state["axes"], "f4", None, width)
-        if not (np.isfinite(features).all() and (features[1] >= 0).all() and (np.abs(axes) <= 1).all()):
+        levelling = float(state["levelling"])
+        is_sound = np.isfinite(features).all() and (features[1] >= 0).all() and (np.abs(axes) <= 1).all()
+        if not (is_sound and 0 <= levelling < 1):
             raise ValueError("its transform is out of range")
-        return cls(str(state["name"]), features, axes, bool(state["levelled"]))
+        return cls(str(state["name"]), features, axes, levelling)
 
 
 class GivenTransform:
@@ -111,12 +113,12 @@ Transform = TunedTransform | GivenTransform
 @functools.cache
 def _projector(dtype: np.dtype) -> Callable:
     points = np.empty(0, _FLOAT)
-    return direct(_project, np.empty(0, dtype), np.empty((0, 0)), points[None], False, points)
+    return direct(_project, np.empty(0, dtype), np.empty((0, 0)), points[None], 0.0, points)
 
 
 @kernel(allocates=False)
 def _project(
-    rows: np.ndarray, features: np.ndarray, axes: np.ndarray, levelled: bool, points: np.ndarray
+    rows: np.ndarray, features: np.ndarray, axes: np.ndarray, levelling: float, points: np.ndarray
 ) -> None:
     """Project rows that are laid end to end."""
     width = np.uint64(features.shape[1])  # unsigned indices let the loops vectorise
@@ -134,10 +136,10 @@ def _project(
                 along += axis[j] * point[j]
             for j in range(width):
                 point[j] -= along * axis[j]
-        if levelled:
+        if levelling:
             square = np.float32(0)
             for j in range(width):
                 square += point[j] * point[j]
-            factor = np.float32(square**-0.375 if square > 0 else 1)
+            factor = np.float32(square ** (-levelling / 2) if square > 0 else 1)
             for j in range(width):
                 point[j] *= factor

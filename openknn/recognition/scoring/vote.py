@@ -1,16 +1,14 @@
 """From a query's neighbours to the scores of each class that they belong to."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from openknn.jit import helper, kernel
 from openknn.recognition.points.gallery import Arrays
-from openknn.recognition.scoring import hyperplane
-from openknn.recognition.scoring.hyperplane import MOST_POINTS, SPARE_ROWS
+from openknn.recognition.scoring import local
+from openknn.recognition.scoring.local import CODE, N_CANDIDATES, SIZE
 from openknn.recognition.verdict import NONE
-from openknn.search.lanes import STRIP
-from openknn.search.native import as_floats
 
 LOCAL, UNIFORM, DISTANCE, KERNEL = range(4)  # in the order of options.VOTES
 
@@ -22,19 +20,18 @@ CLASS_SCORE = np.dtype(
         ("centre", "f8"),  # to its mean
         ("reach", "f8"),  # to the farthest voter of any class
         ("support", "f8"),  # its share of the votes
+        ("regression", "f8"),  # its output in a regression on all classes: near 1 among its points
+        ("spread", "f8"),  # the usual distance between its voters
         ("size", "f4"),  # its number of stored points
         ("code", "i4"),  # NONE in unused records
     ]
 )
 _TALLY = np.dtype(
-    [(name, "f8") for name in ("nearest", "second", "votes", "rank", "size", "mass")]
+    [(name, "f8") for name in ("nearest", "second", "votes", "rank", "size")]
     + [("code", "i4"), ("denied", "i4")]
 )
 
-_CODE, _SIZE, _MASS, _MEAN = range(4)  # in a row of `rests`
-_LOCAL_CLASSES = 4
 _TIE_ROOM = 8
-_POINT_RIDGE, _CENTRE_RIDGE = 0.2, 0.05  # a mean is less noisy than a point, so leaning on it costs less
 
 
 class VoteSettings(NamedTuple):
@@ -51,7 +48,7 @@ class VoteSettings(NamedTuple):
 
     @property
     def n_candidates(self) -> int:
-        return _LOCAL_CLASSES if self.vote == LOCAL else self.depth
+        return N_CANDIDATES if self.vote == LOCAL else self.depth
 
 
 @kernel
@@ -71,11 +68,9 @@ def score_classes(
 
     The arrays before those are a `Neighbourhood`. `slope` is that of `rule.size_correction`.
     """
-    depth, width = slots.shape[1], queries.shape[1]
-    stride = -(-width // STRIP) * STRIP
+    depth = slots.shape[1]
     tallies = np.empty(depth, _TALLY)
-    rows = MOST_POINTS + SPARE_ROWS if voting.vote == LOCAL else 0
-    space = np.empty(2 * depth + STRIP * (STRIP + 3) + rows * stride, np.float32)
+    space = np.empty(2 * depth + local.work_size(queries.shape[1]) * (voting.vote == LOCAL), np.float32)
     kept, votes, work = space[:depth], space[depth : 2 * depth], space[2 * depth :]
     no_rest = np.full(1, np.float64(NONE))
     for i in range(len(queries)):
@@ -97,6 +92,7 @@ def score_classes(
                 tally.rank = np.inf
                 scored_class.code, scored_class.size, scored_class.reach = tally.code, tally.size, reach
                 scored_class.hyperplane = scored_class.centre = scored_class.nearest = tally.nearest
+                scored_class.spread, scored_class.regression = tally.nearest, 0
                 scored_class.second = (
                     tally.nearest if tally.size < 2 else max(min(tally.second, reach), tally.nearest)
                 )
@@ -104,18 +100,8 @@ def score_classes(
                 if voting.vote == LOCAL:
                     # A small class has no more votes to offer.
                     scored_class.support *= max(voting.k / tally.size, 1.0)
-                    _measure_hyperplane(
-                        gallery,
-                        queries[i],
-                        slots[i],
-                        kept,
-                        votes,
-                        usual_vote,
-                        rest,
-                        tally.mass,
-                        scored_class,
-                        work,
-                    )
+        if voting.vote == LOCAL and scores[i, 0].code != NONE:
+            local.measure(gallery, queries[i], slots[i], kept, votes, usual_vote, rest, scores[i], work)
 
 
 @helper(inline=True)
@@ -184,13 +170,9 @@ def _tally(
         if t == n_classes:
             tally.code, tally.votes, tally.denied = code, 0, False
             tally.nearest = tally.second = np.inf
-            tally.size, tally.mass = gallery.sizes[code], gallery.masses[code]
-            if code == rest[_CODE]:
-                tally.size, tally.mass = rest[_SIZE], rest[_MASS]
+            tally.size = rest[SIZE] if code == rest[CODE] else gallery.sizes[code]
             n_classes += 1
-        if signed >= 0 and kept[j] < 1:
-            tally.size -= kept[j] == 0
-            tally.mass -= gallery.weights[slots[j]] * (1 - np.float64(kept[j]))
+        tally.size -= signed >= 0 and kept[j] == 0
         if kept[j] > 0 and (signed < 0 or votes[j] > 0) and distances[j] / kept[j] <= tally.nearest:
             # The class's nearest mark decides whether it is denied; of equally near ones, the latest.
             tally.nearest, tally.denied = distances[j] / kept[j], signed < 0
@@ -210,49 +192,8 @@ def _tally(
             tally.rank = np.inf
         elif voting.vote == LOCAL:
             tally.rank = (
-                tally.nearest * tally.size ** (slope / 2) if n_classes > _LOCAL_CLASSES else tally.nearest
+                tally.nearest * tally.size ** (slope / 2) if n_classes > N_CANDIDATES else tally.nearest
             )
         else:
             tally.rank = -np.float32(tally.votes)  # classes are in order of distance, which settles a tie
     return n_classes
-
-
-@helper(inline=True)
-def _measure_hyperplane(
-    gallery: Arrays,
-    query: np.ndarray,
-    slots: np.ndarray,
-    kept: np.ndarray,
-    votes: np.ndarray,
-    usual_vote: float,
-    rest: np.ndarray,
-    mass: float,
-    scored_class: Any,
-    work: np.ndarray,
-) -> None:
-    """Measure a class's `centre` and `hyperplane` distances.
-
-    A mean or a merged point that holds the query moves straight away from it when the query is taken out.
-    """
-    width = len(query)
-    stride = -(-width // STRIP) * STRIP
-    ridges, gram, offsets = as_floats(work), as_floats(work) + STRIP, as_floats(work) + STRIP * (STRIP + 3)
-    whole = gallery.masses[scored_class.code]
-    sums, share = gallery.sums[scored_class.code], 1 / whole
-    if scored_class.code == rest[_CODE]:
-        whole, sums, share = rest[_MASS], rest[_MEAN:], 1.0
-    for j in range(np.uint64(width)):
-        offsets[j] = sums[j] * share
-    hyperplane.set_offset(offsets, offsets, as_floats(query), width, whole / mass)
-    ridges[0], count = _CENTRE_RIDGE, 1
-    for j in range(len(slots)):
-        if count < MOST_POINTS and votes[j] > 0 and gallery.codes[slots[j]] == scored_class.code:
-            point = as_floats(gallery.points) + slots[j] * width
-            hyperplane.set_offset(offsets + count * stride, point, as_floats(query), width, 1 / kept[j])
-            ridges[count] = _POINT_RIDGE * min(usual_vote / votes[j], 1e3)
-            count += 1
-    for j in range(count * stride, (count + SPARE_ROWS) * stride):
-        offsets[j] = 0
-    hyperplane.fill_gram(gram, offsets, count, stride)
-    scored_class.centre = np.sqrt(gram[0])
-    scored_class.hyperplane = hyperplane.hyperplane_distance(gram, ridges, count)
