@@ -97,6 +97,14 @@ def rejections_in_a_stream():
     return np.mean(rejected[30:])
 
 
+def gap_known():
+    """points midway between two clusters of one class that are let in"""
+    rng, clusters = np.random.default_rng(0), np.repeat(range(6), 100)
+    centres = 3 * rng.normal(size=(6, 32))
+    model = trained(centres[clusters] + rng.normal(size=(600, 32)), clusters % 5)
+    return known_share(model, (centres[0] + centres[5]) / 2 + rng.normal(size=(500, 32)))
+
+
 def foreign_digits():
     """letters called `ood` among digits"""
     s = split("mnist:500", 0)
@@ -149,8 +157,9 @@ MECHANISMS = {
     "logit-weights": (probability_error, patch.object(weighting, "with_logit_weights", as_given)),
     "novelty-weights": (
         open_set_error,
-        patch.object(weighting, "_separating_weights", lambda *_: weighting.USUAL_NOVELTY),
+        patch.object(weighting, "_separating_weights", lambda known, hidden, usual, caution: usual),
     ),
+    "voids": (gap_known, patch.object(weighting, "_with_void_limits", as_given)),
     "late-labels": (rejections_in_a_stream, patch.object(prequential, "_DOUBT", 1e9)),
     "direction": (foreign_digits, patch.object(fitting, "_OOD_BY_ANGLE", 0)),
     "length": (shrunken_vectors, patch.object(fitting, "_stretch_limit", return_value=np.inf)),
