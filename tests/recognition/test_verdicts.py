@@ -123,6 +123,20 @@ def test_plain_distances_as_thresholds():
     ]
 
 
+@pytest.mark.parametrize("width", [2, 8, 32])
+def test_the_rates_of_a_plain_distance_are_those_that_come(width):
+    rng = np.random.default_rng(width)
+    centres, y = rng.normal(size=(3, width)), np.arange(900) % 3
+    X, later = centres[y] + rng.normal(0, 0.15, size=(2, len(y), width))
+    nearest = np.array(
+        [near.distances[0] for near in trained(X, y, threshold=1).recognize_many(later).neighbors]
+    )
+    model = trained(X, y, threshold=np.quantile(nearest, 0.9))
+    low, high = model.rates.false_reject_range
+    assert model.rates.false_reject == pytest.approx(rejected(model, later), abs=0.06)  # folds are sparser
+    assert 0.02 < low < model.rates.false_reject < high < 0.25
+
+
 def test_the_distance_vote_weighs_by_the_distances_that_it_reports():
     verdict = trained([[4, 3], [3, 4]], ["a", "b"], metric="cosine", vote="distance", k=2).recognize([1, 0])
     assert verdict.neighbors.distances == pytest.approx([0.2, 0.4])

@@ -7,6 +7,7 @@ that a small network has learned from simulated galleries: amortised inference (
 
 import functools
 from pathlib import Path
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -89,6 +90,27 @@ def predict(measured: Measurements, is_monitor: bool = False) -> Forecast:
     rates[:, :, [MEAN, HIGH]] = np.maximum(rates[:, :, [MEAN, HIGH]], held_out[:, :, None])
     rejects, accepts = np.minimum.accumulate(rejects), np.minimum.accumulate(accepts[::-1])[::-1]
     return Forecast(thresholds, rejects, accepts, len(measured.known.values), len(measured.strangers.values))
+
+
+def count(measured: Measurements) -> Forecast:
+    """The held-out rates as they are, for the plain distances that the network was not fitted to."""
+    thresholds, known, strangers = candidates(measured), measured.known, measured.strangers
+    let_in = np.searchsorted(known.values, thresholds, "right") / max(len(known.values), 1)
+    accepted = np.searchsorted(strangers.values, thresholds, "right") / max(len(strangers.values), 1)
+    # Examples of one sitting err together, and so do strangers of one class.
+    rejects = _with_range(1 - let_in, min(len(known.values), PLENTY))
+    accepts = _with_range(accepted, len(np.unique(strangers.codes)))
+    return Forecast(thresholds, rejects, accepts, len(known.values), len(strangers.values))
+
+
+def _with_range(rates: np.ndarray, n_trials: int) -> np.ndarray:
+    """Wilson's (1927) score interval, between the `LEVELS`."""
+    square = NormalDist().inv_cdf(LEVELS[1]) ** 2
+    middle = rates * n_trials + square / 2
+    reach = np.sqrt(square * (rates * (1 - rates) * n_trials + square / 4))
+    return np.column_stack([rates, *(np.array([middle - reach, middle + reach]) / (n_trials + square))]).clip(
+        0, 1
+    )
 
 
 def _false_rejects(known: Novelties, thresholds: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ class Rates(msgspec.Struct, frozen=True):
         The share of points of unseen classes that will be called known. None with only one class.
     calibrated : bool
         Whether there were enough examples and sittings to measure the threshold. If not, it rests on what
-        galleries like this one usually need.
+        galleries like this one usually need. True of any `threshold` that you set.
     false_reject_range, false_accept_range : (float, float) or None
         Each rate falls in its range for about four in five galleries like this one. None without examples.
     recent_rejected : float or None

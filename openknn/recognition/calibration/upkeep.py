@@ -221,7 +221,9 @@ class Upkeep:
         # A lone class is all that is normal, unless it may be one person's video: normalised embeddings.
         may_be_video = gallery.width >= _EMBEDDING_WIDTH and held_out.probes["stretch"].max() < _SAME_LENGTH
         is_monitor = not len(measured.hidden.values) and bool(options.false_reject or not may_be_video)
-        self._forecast = forecast.predict(measured, is_monitor)
+        self._forecast = (
+            forecast.predict(measured, is_monitor) if options.threshold is None else forecast.count(measured)
+        )
         found.is_self_labelled = options.threshold is None and bool((examples.origins != TAUGHT).any())
         if (
             found.is_self_labelled
