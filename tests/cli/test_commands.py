@@ -205,7 +205,7 @@ def test_a_mistake_gets_one_clear_line(taught, command, message):
 
 
 def test_an_unforeseen_error_is_one_inert_line(taught, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise RuntimeError("odd\x1b[2J\nand long")
 
     monkeypatch.setattr(Recognizer, "recognize_many", fail)
