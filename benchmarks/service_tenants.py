@@ -98,7 +98,7 @@ def many(size: int = 10_000) -> None:
 
 
 def together(size: int = 300_000) -> None:
-    """Two clients that each ask for one verdict at a time, of one model of SIZE points or of two."""
+    """Clients that each ask for one verdict at a time, of one model of SIZE points or of two."""
     queries = points(1_000, seed=1)[0]
 
     def ask(model: str) -> None:
@@ -116,10 +116,13 @@ def together(size: int = 300_000) -> None:
             for start in range(0, size, 100_000):
                 client.using(model).learn_many(*points(min(size - start, 100_000), seed=2 + seed + start))
         times = [
-            [timed(lambda m=models: list(pool.map(ask, m))) for models in ("aa", "ab")] for _ in range(3)
+            [timed(lambda m=models: list(pool.map(ask, m))) for models in ("a", "aa", "ab")] for _ in range(3)
         ]
-    one, two = 2 * len(queries) / np.min(times, axis=0)
-    print(f"one model {one:,.0f} verdicts/s, two models {two:,.0f}/s: {two / one:.2f} times")
+    alone, one, two = np.array([1, 2, 2]) * len(queries) / np.min(times, axis=0)
+    print(f"two models with a client each: {two:,.0f} verdicts/s")
+    print(
+        f"that is {two / alone:.2f} times one model with one client, and {two / one:.2f} times one with two"
+    )
 
 
 if __name__ == "__main__":
