@@ -175,8 +175,8 @@ class Model:
         if self.scorer is None:
             self.adopt(self.scorer_for(vector[None]))
         point, code = self.gallery.transform.project_one(vector), self.codebook.code_of(label)
-        if code is None:
-            self.check_labels([label := as_label(label)])
+        if code is None and (code := self.codebook.code_of(label := as_label(label))) is None:
+            self.check_labels([label])
         if (id != NONE or is_tested(self.upkeep.changes, self.gallery.n_examples)) and self.size:
             self.refit(Upkeep.test, vector[None], np.array([self.codebook.codes.get(label, NONE)]))
         if id == NONE:

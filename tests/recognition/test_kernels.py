@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from openknn.recognition.calibration import folds
 from openknn.recognition.calibration.holdout import Holdout
+from openknn.recognition.calibration.oddness import _radii
 from openknn.recognition.calibration.sample import Probes
 from openknn.recognition.points.examples import Examples
 from openknn.recognition.points.gallery import Gallery
@@ -271,3 +272,13 @@ def test_class_totals_follow_every_change(seed):
     np.testing.assert_allclose(
         gallery.sums, members * stored.weights.astype(float) @ stored.vectors, atol=1e-9
     )
+
+
+@given(seeds, widths)
+def test_radii(seed, width):
+    rng = np.random.default_rng(seed)
+    gallery, examples = random_gallery(rng, 30, width)
+    points, codes = rng.normal(size=(30, width)).astype(np.float32), examples.codes
+    means = [np.average(examples.vectors, 0, examples.weights * (codes == code)) for code in codes]
+    expected = np.linalg.norm(points - means, axis=1)
+    np.testing.assert_allclose(np.exp(_radii(gallery, points, codes)), expected, atol=1e-5)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from openknn.jit import kernel
 from openknn.recognition.calibration import folds
 from openknn.recognition.calibration.folds import Folds
 from openknn.recognition.calibration.oddness import Oddness
@@ -9,6 +10,7 @@ from openknn.recognition.calibration.sample import Probes
 from openknn.recognition.points.examples import fingerprints
 from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.points.neighbours import neighbours
+from openknn.recognition.scoring.local import CODE, MASS, MEAN, SIZE
 from openknn.recognition.scoring.scorer import Neighbourhood
 from openknn.recognition.verdict import NONE
 
@@ -68,11 +70,15 @@ class Holdout:
         strides = -(-gallery.sizes[codes[rows]] // _MEAN_POINTS)
         turns = np.arange(len(rows)) - codes[rows].searchsorted(codes[rows])
         rows = rows[turns % strides == 0]
-        weighted = np.column_stack([np.ones(len(rows)), gallery.rows("points", slots[rows])])
-        weighted *= weights[rows, None]
-        totals = _sums(weighted, codes[rows], own_codes) - _sums(weighted, stored[rows], own_folds)
-        means = totals[:, 1:] / np.maximum(totals[:, :1], 1e-30)
-        return np.column_stack([own_codes, sizes, masses, means])
+        points = np.ascontiguousarray(gallery.rows("points", slots[rows]))
+        rests = np.zeros((count, MEAN + points.shape[1]))
+        rests[:, CODE], rests[:, SIZE], rests[:, MASS] = own_codes, sizes, masses
+        classes, members = np.unique(np.concatenate([own_codes, codes[rows]]), return_inverse=True)
+        fold_numbers = np.concatenate([own_folds, stored[rows]])
+        folds_in_use, parts = np.unique(fold_numbers, return_inverse=True)
+        by_class, by_fold = (np.zeros((len(each), 1 + points.shape[1])) for each in (classes, folds_in_use))
+        _fill_means(points, weights[rows], members, parts, by_class, by_fold, rests)
+        return rests
 
 
 def without_class(
@@ -95,8 +101,31 @@ def without_class(
     return Neighbourhood(points, slots, distances, remains)
 
 
-def _sums(rows: np.ndarray, groups: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The sum of the rows of each wanted group. `groups` is sorted."""
-    starts = np.flatnonzero(np.diff(groups, prepend=NONE))
-    places = np.minimum(groups[starts].searchsorted(wanted), len(starts) - 1)
-    return np.add.reduceat(rows, starts)[places] * (groups[starts[places]] == wanted)[:, None]
+@kernel(allocates=False, strict=True)
+def _fill_means(
+    points: np.ndarray,
+    weights: np.ndarray,
+    classes: np.ndarray,
+    folds: np.ndarray,
+    by_class: np.ndarray,
+    by_fold: np.ndarray,
+    rests: np.ndarray,
+) -> None:
+    """Give each probe in `rests` the mean of the points of its class that are outside its fold.
+
+    `classes` and `folds` list the probes and then the points. They index the two arrays of zeros, which
+    take the sums, with the weight last.
+    """
+    count, width = len(rests), points.shape[1]
+    for i in range(len(points)):
+        whole, part, weight = by_class[classes[count + i]], by_fold[folds[count + i]], np.float64(weights[i])
+        for j in range(np.uint64(width)):
+            whole[j] += weight * points[i, j]
+            part[j] += weight * points[i, j]
+        whole[width] += weight
+        part[width] += weight
+    for i in range(count):
+        whole, part, mean = by_class[classes[i]], by_fold[folds[i]], rests[i, MEAN:]
+        share = 1 / max(whole[width] - part[width], 1e-30)
+        for j in range(np.uint64(width)):
+            mean[j] = (whole[j] - part[j]) * share

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from openknn.jit import kernel
 from openknn.recognition.calibration.statistics import chance_spread, class_medians, median
 from openknn.recognition.points.gallery import Gallery
 
@@ -36,5 +37,18 @@ class Oddness:
 
 
 def _radii(gallery: Gallery, points: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    offsets = points - gallery.sums[codes] / gallery.masses[codes, None]
-    return np.log(np.einsum("ij,ij->i", offsets, offsets) + 1e-60) / 2
+    squares, points = np.empty(len(points)), np.ascontiguousarray(points)
+    _fill_squares(points, codes.astype(np.int64), gallery.sums, gallery.masses, squares)
+    return np.log(squares + 1e-60) / 2
+
+
+@kernel(allocates=False)
+def _fill_squares(
+    points: np.ndarray, codes: np.ndarray, sums: np.ndarray, masses: np.ndarray, squares: np.ndarray
+) -> None:
+    """Each point's squared distance to the mean of the class with its code."""
+    for i in range(len(points)):
+        total, mass, square = sums[codes[i]], masses[codes[i]], 0.0
+        for j in range(np.uint64(points.shape[1])):
+            square += (points[i, j] * mass - total[j]) ** 2  # so that a copy of a lone point gives exactly 0
+        squares[i] = square / mass**2
