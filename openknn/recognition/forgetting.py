@@ -9,6 +9,7 @@ from openknn.errors import InputError, NotFoundError
 from openknn.labels import Label
 from openknn.recognition.discovery.attribution import observations_of
 from openknn.recognition.model import Model
+from openknn.recognition.monitoring.episodes import forget_source
 from openknn.recognition.points.examples import MIXED, class_of
 from openknn.recognition.results import Forgotten
 from openknn.records import as_session, columns_of, is_several
@@ -37,6 +38,8 @@ def forget(model: Model, labels: Any, session: Any) -> Forgotten:
     else:
         vacated, touched = _take_out_examples(model, in_session, codes)
         model.changed(count := size - model.size, vacated, touched)
+    if labels is None:
+        forget_source(model, as_session(session))
     return Forgotten(count, observed.tolist(), refs, [] if session is None else _mixed(model, codes))
 
 

@@ -169,6 +169,27 @@ def test_a_forgotten_source_leaves_nothing_behind(model, rng, tmp_path):
     assert b"secret" not in saved(model, tmp_path)
 
 
+def test_a_forgotten_source_ends_its_episode_and_starts_afresh(model, rng):
+    events = alerts(model)
+    for part in fault(rng, 20), cloud(rng, 0, 100), fault(rng, 20):
+        model.observe_many(part, refs=[str(row) for row in part[:, 0]], sessions=["pump"] * len(part))
+    model.forget(session="pump")
+    assert (type(events[-1]), events[-1].episode, events[-1].session) == (EpisodeEnded, 1, "pump")
+    assert not any(events[-1].refs)
+    assert model.state()["monitor"] == {"sources": [], "ended": [], "next_episode": 2}
+    model.observe_many(fault(rng, 20), sessions=["pump"] * 20)
+    assert (type(events[-1]), events[-1].episode) == (EpisodeStarted, 2)
+
+
+def test_a_dismissed_episode_takes_its_categories_along(rng, tmp_path):
+    model = Recognizer()
+    model.learn_many({"flow": rng.normal(size=200), "mode": ["auto"] * 200}, ["normal"] * 200)
+    model.observe_many({"flow": rng.normal(9, size=20), "mode": ["secret"] * 20})
+    assert b"secret" in saved(model, tmp_path)
+    model.dismiss_episode(0)
+    assert b"secret" not in saved(model, tmp_path)
+
+
 def test_batches_saves_and_broken_calls_do_not_change_the_alerts(model, rng):
     X = np.vstack([cloud(rng, 0, 10), fault(rng, 20), cloud(rng, 0, 50)])
     twin, events, twins = copy.deepcopy(model), alerts(model), []

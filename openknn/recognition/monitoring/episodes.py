@@ -13,6 +13,7 @@ from openknn.recognition.monitoring.explanation import shared_features
 from openknn.recognition.monitoring.monitor import Span, source_of
 from openknn.recognition.monitoring.reasons import Feature
 from openknn.recognition.points.examples import INFERRED, Examples
+from openknn.recognition.tables import drop_unused_categories
 from openknn.records import BLANK, Record, Session, columns_of
 from openknn.settings import is_id
 
@@ -87,6 +88,13 @@ def name(model: Model, episode: Any, label: Any) -> int:
 
 def dismiss(model: Model, episode: Any) -> None:
     model.take_out(np.array(_close(model, episode)))
+    drop_unused_categories(model)
+
+
+def forget_source(model: Model, session: Session) -> None:
+    """Its episode ends, or else a later fault would join that one and raise no alert."""
+    record = Record(session=session)
+    announce(model, model.monitor.forget(source_of(record)), record=record)
 
 
 def _close(model: Model, episode: Any) -> list[int]:

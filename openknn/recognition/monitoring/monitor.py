@@ -45,7 +45,7 @@ def source_of(record: Record | None) -> int:
 
 
 class Monitor:
-    """It holds ids and checksums, but no ref, session or vector, so there is nothing in it to erase."""
+    """It holds ids and checksums, but no ref, session or vector."""
 
     def __init__(self, undo: UndoLog) -> None:
         self._undo = undo
@@ -96,6 +96,16 @@ class Monitor:
         else:
             self._undo.keep_item(self._ended, span.episode)
             del self._ended[span.episode]
+
+    def forget(self, source: int) -> list[Span]:
+        """Keep nothing of a source, as a short name can be found from its checksums. Return what ends."""
+        spans = [span for span in self.spans() if span.source == source]
+        for span in spans:
+            self.drop(span)
+        if source in self._sources:
+            self._undo.keep_item(self._sources, source)
+            del self._sources[source]
+        return [msgspec.structs.replace(span, is_open=False) for span in spans if span.is_open]
 
     def state(self) -> archive.State:
         ended = [self._ended[episode] for episode in sorted(self._ended)]
