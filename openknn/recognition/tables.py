@@ -81,8 +81,12 @@ def fill_by_class(model: "Model", vectors: np.ndarray, labels: Sequence[Label]) 
 def overrule(model: "Model", summary: Any, flaws: Flaws) -> None:
     """Correct one verdict's fields, which were reached on a vector that hides these flaws."""
     if model.size and (flaws.chance < 1 or flaws.is_thin):
+        rule = model.scorer.rule
         summary["p_value"] = min(summary["p_value"], flaws.chance)
-        summary["novelty"] = max(summary["novelty"], np.nextafter(model.scorer.rule.threshold, np.inf))
+        summary["novelty"] = max(summary["novelty"], np.nextafter(rule.threshold, np.inf))
+        if flaws.is_thin:  # filling in has made it a copy of an example, whose p-value is 1
+            stranger = np.count_nonzero(rule.known_novelties >= summary["novelty"])
+            summary["p_value"] = min(summary["p_value"], (stranger + 1) / (len(rule.known_novelties) + 1))
         if flaws.is_thin or summary["status"] == KNOWN:
             summary["status"], summary["ambiguous"] = OOD if flaws.is_thin else NOVEL, False
 

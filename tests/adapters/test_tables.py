@@ -109,6 +109,11 @@ def test_a_row_with_too_little_left_is_not_known(model):
         model.learn_many([WEB, dict.fromkeys(WEB)], ["web"] * 2)
 
 
+def test_a_row_with_too_little_left_has_the_p_value_of_a_rejected_one(model):
+    assert 0 < model.recognize(dict.fromkeys(WEB)).p_value < 0.05
+    assert str(model.explain(dict.fromkeys(WEB))).endswith("no value stands out")
+
+
 def test_rows_are_learned_with_the_values_of_their_own_class():
     model, (frame, labels) = Recognizer(), traffic(blank=0.15)
     model.learn_many(frame, labels)

@@ -58,7 +58,8 @@ class Explanation(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         if self.candidate is None:
             return f"{self.status}, with no class to compare it with"
-        return f"{self.status}, nearest to {self.candidate!r}: {in_words(self.features) or 'as expected'}"
+        otherwise = "as expected" if self.status == "known" else "no value stands out"
+        return f"{self.status}, nearest to {self.candidate!r}: {in_words(self.features) or otherwise}"
 
 
 def in_words(features: list[Feature]) -> str:
