@@ -57,7 +57,8 @@ class NoveltyDetector(OutlierMixin, Adapter):
         """The opposite of each row's novelty: lower is stranger."""
         verdicts = self.recognize(X)
         novelty, nearest = verdicts.novelty, verdicts.evidence[:, 0]
-        is_stored = nearest["distance"] == 0
+        # Holding a row out takes its copies too, so a state that recurs would look as if it was never seen.
+        is_stored = np.count_nonzero(verdicts.evidence["distance"] == 0, axis=1) == 1
         if is_stored.any() and len(self.recognizer_) > 1:
             held_out = self.recognizer_.held_out_novelty(nearest["id"][is_stored])
             is_ood = (

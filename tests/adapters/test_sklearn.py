@@ -116,6 +116,14 @@ def test_normal_rows_may_form_tight_clusters(width, clusters, each, rng):
     assert (detector.predict(draw(500, 1.5)) < 0).mean() > 0.7
 
 
+@pytest.mark.parametrize("levels", [1, 2, 3])
+def test_rows_that_recur_exactly_are_no_outliers(levels, rng):
+    rows = rng.integers(levels, size=(400, 3)).astype(float)
+    detector = NoveltyDetector()
+    assert np.mean(detector.fit_predict(rows) == -1) <= 0.05
+    assert (detector.predict(rows + np.array([0, 0, 20])) == -1).all()
+
+
 def test_fit_predict_finds_an_outlier_among_the_training_rows(rng):
     rows = np.vstack([rng.normal(size=(200, 3)), [[9, 9, 9]]])
     detector = NoveltyDetector()
