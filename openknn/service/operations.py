@@ -170,6 +170,8 @@ class Operation:
         for name, form in self.parameters.items():
             if (value := getattr(request, name)) is not None or form.required:
                 arguments.update(form.unpack(value) if form.spread else {name: form.unpack(value)})
+        if "self" in arguments:  # Python would take it for the method's own
+            raise InputError("there is no option 'self'")
         return arguments
 
     def batch_arguments(self, requests: list[Any]) -> dict[str, Any]:

@@ -87,3 +87,10 @@ def test_a_plain_object_is_a_row(server, name, client, open_socket, codec):
         (None, ["shape"]),
     ]
     assert ask("recognize", x=WEB | {"hops": {"a": 1}})["error"]["code"] == "bad_input"
+
+
+def test_an_option_called_self_is_bad_input(server, name, client, open_socket):
+    socket = open_socket(zmq.REQ, server.address)
+    socket.send_json({"op": "set_options", "model": name, "options": {"self": 1}})
+    error = socket.recv_json()["error"]
+    assert (error["code"], "'self'" in error["message"]) == ("bad_input", True)
