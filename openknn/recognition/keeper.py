@@ -10,6 +10,7 @@ from openknn.errors import NotFoundError
 from openknn.labels import Label
 from openknn.recognition import editing
 from openknn.recognition.model import Model
+from openknn.recognition.points.records import Records
 from openknn.recognition.recognizer import Recognizer
 from openknn.records import Record
 from openknn.transactions import changing, reading
@@ -25,6 +26,11 @@ def encode(recognizer: Recognizer, items: list[Any]) -> Any:
 def vectors_of(recognizer: Recognizer, X: Any) -> np.ndarray:
     """The vectors by which the recognizer would judge these rows."""
     return reading(lambda recognizer: recognizer._model.read_many(X)[0])(recognizer)
+
+
+def records_of(recognizer: Recognizer) -> Records:
+    """The records of the points that the recognizer holds now. They are for reading only."""
+    return recognizer._model.records
 
 
 class Keeper:

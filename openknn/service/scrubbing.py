@@ -15,13 +15,15 @@ def scrubbed(kind: str, model: Any, result: bytes) -> bytes:
     if kind == "entities" and b"ref" in result:
         return msgspec.msgpack.encode(_scrubbed_matches(msgspec.msgpack.decode(result), model))
     if kind == DEFAULT_KIND and (b"records" in result or b"unchanged" in result):
+        from openknn.recognition.keeper import records_of  # it brings in numba
+
         report = msgspec.msgpack.decode(result)
         if not isinstance(report, dict):  # ids whose bytes happen to spell the word
             return result
         if "records" in report:
-            report = _scrubbed_verdicts(msgspec.convert(report, PackedVerdicts), model._model.records.by_id)
+            report = _scrubbed_verdicts(msgspec.convert(report, PackedVerdicts), records_of(model).by_id)
         elif "unchanged" in report:
-            report = _scrubbed_sync(report, model._model.records.ids)
+            report = _scrubbed_sync(report, records_of(model).ids)
         return msgspec.msgpack.encode(report)
     return result
 
@@ -33,7 +35,7 @@ def _scrubbed_verdicts(verdicts: PackedVerdicts, records: dict[int, Any]) -> Pac
     return msgspec.structs.replace(verdicts, records=list(filter(is_held, verdicts.records)))
 
 
-def _scrubbed_sync(report: dict[str, Any], held: dict[str, int]) -> dict[str, Any]:
+def _scrubbed_sync(report: dict[str, Any], held: dict[str | None, int]) -> dict[str, Any]:
     """An empty ref takes the place of each that has gone, so that the counts stay right."""
     for name in ("added", "changed", "removed", "kept"):
         report[name] = [ref if ref in held else "" for ref in report[name]]
