@@ -26,13 +26,8 @@ def outcome(X, y, sessions, options, later, strangers):
     with mock.patch.object(forecast, "predict", return_value=_BLANK) as predict:
         model.learn_many(X, y, sessions=sessions)
 
-    def novelties(rows):
-        verdicts = model.recognize_many(rows)
-        if "threshold" in options:
-            return np.sort(np.log(verdicts.evidence["distance"][:, 0] + 1e-30))
-        return np.sort(verdicts.novelty)
-
-    return predict.call_args.args[0], novelties(later), novelties(strangers)
+    novelties = (np.sort(model.recognize_many(rows).novelty) for rows in (later, strangers))
+    return predict.call_args.args[0], *novelties
 
 
 def simulate(seeds):
@@ -86,6 +81,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     simulate_once = joblib.Memory(arguments.cache, verbose=0).cache(simulate)
     batches = (range(first, first + 1_000) for first in range(0, arguments.galleries, 1_000))
-    outcomes = [each for seeds in batches for each in simulate_once(seeds)]
+    parts = joblib.Parallel(n_jobs=-1)(map(joblib.delayed(simulate_once), batches))
+    outcomes = [each for part in parts for each in part]
     np.savez(forecast.WEIGHTS, *fit(*training_rows(outcomes)))
     print(f"wrote {forecast.WEIGHTS}, fitted on {len(outcomes):,} galleries")

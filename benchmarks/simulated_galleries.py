@@ -12,7 +12,6 @@ _OTHER_OPTIONS = [
     {"metric": "manhattan"},
     {"vote": "uniform", "k": 3},
     {"vote": "distance", "k": 8},
-    {"threshold": 1.0},
 ]
 
 
@@ -39,6 +38,8 @@ def scenario(seed):
 
     if rng.random() < 0.1:  # one class is far larger than the rest
         sizes[0] = max(sizes[0], between(rng, 30, 300))
+    if n_known > 2 and not is_small and rng.random() < 0.15:  # one has just been enrolled
+        sizes[-1] = between(rng, 2, 10)
     classes = asked = np.arange(n_known)
     if n_known > 1 and rng.random() < 0.13:  # one goes under two names, so its own verdicts are beyond help
         classes, asked, sizes = np.append(classes, classes[-1]), classes[:-1], np.append(sizes, sizes[-1])

@@ -93,7 +93,7 @@ def predict(measured: Measurements, is_monitor: bool = False) -> Forecast:
 
 
 def count(measured: Measurements) -> Forecast:
-    """The held-out rates as they are, for the plain distances that the network was not fitted to."""
+    """The held-out rates as they are, for a threshold that the user gave as a plain distance."""
     thresholds, known, strangers = candidates(measured), measured.known, measured.strangers
     let_in = np.searchsorted(known.values, thresholds, "right") / max(len(known.values), 1)
     accepted = np.searchsorted(strangers.values, thresholds, "right") / max(len(strangers.values), 1)
