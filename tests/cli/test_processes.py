@@ -52,5 +52,5 @@ def test_the_demo_does_the_whole_job(run):
     assert share("N flagged as not known") >= 80
     assert share("Its other rows: N") >= 50
     assert share("N flagged as ood") >= 80
-    assert share(r"became \d+\. The old classes: N") >= 55
+    assert share(r"became \d+\. The old classes: N") >= 60
     assert len(text.splitlines()) <= 28

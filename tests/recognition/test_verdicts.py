@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from river.datasets import ImageSegments
 
 from openknn import Recognizer, Status
 from openknn.metric import Weighted
@@ -204,3 +205,28 @@ def test_a_heavier_example_has_more_say(vote):
         model = Recognizer(vote=vote, k=2)
         model.learn_many([[-1.0], [1.0]], ["left", "right"], weights)
         assert model.recognize([0]).candidate == winner
+
+
+def test_a_point_off_constant_rows_has_a_small_p_value():
+    model = trained(np.ones((50, 3)), ["normal"] * 50)
+    assert model.recognize([1, 1, 21]).p_value == pytest.approx(1 / 50)
+    assert model.recognize([1, 1, 1]).p_value == 1
+
+
+@pytest.mark.parametrize("count", [20, 50, 200])
+def test_a_few_dozen_rows_of_one_class_are_taken_for_what_is_normal(rng, count):
+    models = [trained(rng.normal(size=(count, 3)), ["normal"] * count) for _ in range(8)]
+    assert np.mean([rejected(model, rng.normal(size=(200, 3))) for model in models]) < 0.1
+    assert np.mean([rejected(model, 10 + rng.normal(size=(20, 3))) for model in models]) > 0.9
+
+
+def test_one_small_class_leaves_the_threshold_of_the_others_nearly_alone():
+    rows, labels = zip(*ImageSegments(), strict=True)
+    X, y, rises = np.array([list(row.values()) for row in rows]), np.array(labels), []
+    for seed in range(5):
+        old = np.random.default_rng(seed).permutation(np.flatnonzero(y != "path"))
+        taught, later = old[:1_200], old[1_200:]
+        more = np.append(taught, np.flatnonzero(y == "path")[:5])
+        before, after = (rejected(trained(X[each], y[each]), X[later]) for each in (taught, more))
+        rises.append(after - before)
+    assert np.mean(rises) < 0.06

@@ -64,6 +64,7 @@ class Forecast(NamedTuple):
     false_accept: np.ndarray
     n_known: int = 0  # held-out novelties that it rests on
     n_strangers: int = 0
+    is_normal: bool = False  # whether the examples are enough of a lone class to be all that is normal
 
     @classmethod
     def from_state(cls, state: archive.State) -> "Forecast":
@@ -71,7 +72,8 @@ class Forecast(NamedTuple):
         if not len(thresholds):
             raise ValueError("its forecast is empty")
         rates = (archive.checked(state[name], "f8", len(thresholds), 3) for name in cls._fields[1:3])
-        return cls(thresholds, next(rates), next(rates), int(state["n_known"]), int(state["n_strangers"]))
+        counts = int(state["n_known"]), int(state["n_strangers"])
+        return cls(thresholds, next(rates), next(rates), *counts, bool(state["is_normal"]))
 
 
 def predict(measured: Measurements, is_monitor: bool = False) -> Forecast:

@@ -53,7 +53,7 @@ def choose(forecast: Forecast, options: Options) -> float:
 
     A rate that the user asks for is a ceiling: it is undercut for as long as the other stays negligible.
     """
-    thresholds, false_reject, false_accept, n_known, n_strangers = forecast
+    thresholds, false_reject, false_accept, _, n_strangers, is_normal = forecast
 
     def rejecting(rates: np.ndarray, rate: float) -> float:
         return float(np.interp(-rate, -rates, thresholds))
@@ -63,7 +63,7 @@ def choose(forecast: Forecast, options: Options) -> float:
 
     cheapest = thresholds[np.argmin(false_reject[:, MEAN] + _STRANGER_COST * false_accept[:, MEAN])]
     usual = min(float(cheapest), accepting(false_accept[:, MEAN], _MOST_FALSE_ACCEPTS if n_strangers else 1))
-    if not n_strangers and not options.false_accept and (options.false_reject or n_known >= PLENTY):
+    if not n_strangers and not options.false_accept and (options.false_reject or is_normal):
         # A lone class may be all that is normal, and nothing says how slight the next fault will be.
         return rejecting(_estimates(false_reject), options.false_reject or _LONE_CLASS_REJECTS)
     if options.false_reject:

@@ -26,6 +26,7 @@ from openknn.recognition.verdict import KNOWN, NONE
 _SMALLEST_SAMPLE, _SAMPLE, _LARGEST_SAMPLE = 200, 1_000, 20_000
 _HIDDEN_SHARE = 0.5  # of the sample is also scored as strangers, unless the user set their rate
 _EMBEDDING_WIDTH, _SAME_LENGTH = 128, 1e-3
+_FEWEST_NORMAL_ROWS = 20  # of a table, which then show where one in twenty lies
 _OTHER_KIND = 2  # times the usual distance between examples, or one over that
 
 # What one call may spend, for each `_ROWS_A_CALL` rows that it brought: some tens of milliseconds each.
@@ -221,9 +222,11 @@ class Upkeep:
         # A lone class is all that is normal, unless it may be one person's video: normalised embeddings.
         may_be_video = gallery.width >= _EMBEDDING_WIDTH and held_out.probes["stretch"].max() < _SAME_LENGTH
         is_monitor = not len(measured.hidden.values) and bool(options.false_reject or not may_be_video)
-        self._forecast = (
+        outlook = (
             forecast.predict(measured, is_monitor) if options.threshold is None else forecast.count(measured)
         )
+        enough = forecast.PLENTY if gallery.width >= _EMBEDDING_WIDTH else _FEWEST_NORMAL_ROWS
+        self._forecast = outlook._replace(is_normal=not outlook.n_strangers and outlook.n_known >= enough)
         found.is_self_labelled = options.threshold is None and bool((examples.origins != TAUGHT).any())
         if (
             found.is_self_labelled
@@ -237,7 +240,7 @@ class Upkeep:
         # The new forecast has seen the examples that those errors were made on.
         found.rejects, found.accepts = found.rejects.faded(0.5), found.accepts.faded(0.5)
         self.schedule.note_calibration(self._stage(gallery))
-        return self._with_threshold(scorer, rule, options)
+        return _with_copies_as_known(self._with_threshold(scorer, rule, options))
 
     def _with_threshold(self, scorer: Scorer, rule: Rule, options: Options) -> Scorer:
         found = self.found
@@ -290,6 +293,15 @@ class Upkeep:
         upkeep._forecast = state["forecast"] and Forecast.from_state(state["forecast"])
         upkeep._parts = [HeldOut.from_state(part) for part in state["parts"]]
         return upkeep
+
+
+def _with_copies_as_known(scorer: Scorer) -> Scorer:
+    """Where each class only repeats one point, none can be held out. Yet the repeats make any other rare."""
+    gallery, rule = scorer.gallery, scorer.rule
+    n_repeats = min(gallery.n_examples - gallery.n_classes, _SAMPLE)
+    if len(rule.known_novelties) or not n_repeats or not np.isfinite(rule.threshold):
+        return scorer
+    return Scorer(gallery, scorer.voting, rule._replace(known_novelties=np.full(n_repeats, rule.threshold)))
 
 
 def blank_scorer(vectors: np.ndarray, options: Options) -> Scorer:
