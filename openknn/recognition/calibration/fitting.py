@@ -142,13 +142,12 @@ def _stand_alone(is_stranger_when_hidden: np.ndarray, codes: np.ndarray) -> np.n
 def _facts(gallery: Gallery, probes: np.ndarray) -> list[Any]:
     classes, _, sizes = class_medians(np.log(probes["distinct"]), probes["code"])
     copies = max(np.mean(np.log(gallery.sizes[classes]) - sizes), 0)
-    # A class counts by the root of its size, so one that was just enrolled does not speak for all.
-    sizes = np.sort(sizes)
+    # A class counts by the root of its size, so one that was just enrolled adds little to the spread.
     shares = np.exp(sizes / 2) / np.exp(sizes / 2).sum()
-    small, spread = sizes[shares.cumsum().searchsorted(0.1)], np.sqrt(shares @ (sizes - shares @ sizes) ** 2)
+    spread = np.sqrt(shares @ (sizes - shares @ sizes) ** 2)
     return [
         *(np.log(len(classes)) / 2, len(classes) == 1, len(classes) == 2, np.log(gallery.width) / 2 - 2),
-        *(np.log(probes["distinct"]).mean() / 3, small / 3, spread, copies),
+        *(np.log(probes["distinct"]).mean() / 3, sizes.min() / 3, spread, copies),
         *(np.mean(probes["sessions"] == 1), np.mean(probes["sessions"] > 1)),
     ]
 
