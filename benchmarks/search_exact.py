@@ -11,7 +11,7 @@ import faiss
 import numpy as np
 
 from openknn import Store
-from openknn.search.lanes import PATH
+from openknn.search.processor import PATH
 
 
 def search_by_blas(flat: faiss.Index, Q: np.ndarray) -> None:

@@ -13,8 +13,9 @@ from numba import types
 
 from openknn.jit import helper
 from openknn.search import lanes
-from openknn.search.lanes import BLOCK, QUERY_LEVELS, STRIP, load_block, load_rest, load_strip
+from openknn.search.lanes import BLOCK, STRIP, load_block, load_rest, load_strip
 from openknn.search.native import Floats, FunctionType, Pointer, as_bytes, as_ints
+from openknn.search.processor import BYTE_BIAS, QUERY_LEVELS
 
 ERROR, SCALE, NORM, VALUES = range(4)  # the words of a code; its values take all the rest
 OFFSET = -1  # a prepared query has one more word, in front
@@ -84,14 +85,14 @@ def _round_to_bytes(
 
 @helper
 def _encode_euclidean(point: Pointer, centre: Pointer, width: int, code: Pointer) -> None:
-    _round_to_bytes(point, centre, width, code, np.float32(127), np.int64(128))
+    _round_to_bytes(point, centre, width, code, np.float32(127), np.int64(BYTE_BIAS))
 
 
 @helper
 def _prepare_euclidean(point: Pointer, centre: Pointer, width: int, query: Pointer) -> None:
-    # Stored bytes are unsigned, 128 too high; a dot product that starts from this offset undoes that.
+    # Stored bytes are `BYTE_BIAS` too high; a dot product that starts from this offset undoes that.
     total = _round_to_bytes(point, centre, width, query, np.float32(QUERY_LEVELS), np.int64(0))
-    as_ints(query)[OFFSET] = -128 * total
+    as_ints(query)[OFFSET] = -BYTE_BIAS * total
     query[SCALE] *= -2
 
 

@@ -1,4 +1,4 @@
-"""SIMD vectors as values in kernels. This is the only module that differs by processor.
+"""SIMD vectors as values in kernels. What differs by processor is in `processor.py`.
 
 Lanes of float32 or int32 take `+ - * /` and `& ^ << >>`, with lanes or a scalar on the other side.
 `<` and `<=` give an integer with one bit a lane. In a strict kernel nothing is reordered or fused,
@@ -12,27 +12,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from openknn.search import processor
 from openknn.search.native import call_llvm, intrinsic
+from openknn.search.processor import BLOCK, shuffle, spread
 
-
-def _choose_path() -> str:
-    # An instruction that the target lacks aborts the process, so ask numba's target and not the host.
-    switches = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    features = {s[1:] for s in switches if s.startswith("+") and f"-{s[1:]}" not in switches}
-    if {"avx512f", "avx512bw", "avx512vnni"} <= features:
-        return "avx512-vnni"
-    return "avx2" if "avx2" in features else "portable"
-
-
-PATH = _choose_path()
 STRIP = 16
-BLOCK = 64 if PATH == "avx512-vnni" else 16  # four blocks of sums must fit the registers
-QUERY_LEVELS = 127 if PATH == "avx512-vnni" else 63  # elsewhere two byte products must fit 16 bits
 
-_I1, _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+_I1, _I8, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _F32 = ir.FloatType()
 
 
@@ -53,36 +41,15 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, lanes.vector)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(order)), list(order)))
-
-
-def _spread(builder: Any, scalar: Any, count: int) -> Any:
-    one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _I32(0))
-    return _shuffle(builder, one, one, [0] * count)
-
-
 def _operands(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Lanes, list]:
     """The type of the lanes among the arguments, and the arguments with scalars spread to match."""
     lanes = next(kind for kind in signature.args if isinstance(kind, Lanes))
     return lanes, [
-        _spread(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
+        spread(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
         if isinstance(kind, types.Number)
         else value
         for kind, value in zip(signature.args, arguments, strict=True)
     ]
-
-
-def _by_register(builder: Any, count: int, emit: Callable, *vectors: Any) -> Any:
-    """Apply an instruction that takes `count` lanes to longer vectors."""
-    parts = [
-        emit(*(_shuffle(builder, vector, vector, range(start, start + count)) for vector in vectors))
-        for start in range(0, vectors[0].type.count, count)
-    ]
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-    return parts[0]
 
 
 def _define_operator(function: Callable, on_floats: str, on_ints: str) -> None:
@@ -151,7 +118,7 @@ def _loaders(count: int) -> tuple[Any, Any]:
     @intrinsic
     def fill(typing: Any, value: Any) -> Any:
         dtype = types.float32 if isinstance(value, types.Float) else types.int32
-        return Lanes(dtype, count)(dtype), lambda _, builder, __, values: _spread(builder, values[0], count)
+        return Lanes(dtype, count)(dtype), lambda _, builder, __, values: spread(builder, values[0], count)
 
     return load, fill
 
@@ -167,7 +134,7 @@ def load_rest(typing: Any, pointer: Any, count: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         numbers = ir.Constant(ir.VectorType(_I32, STRIP), list(range(STRIP)))
-        wanted = builder.icmp_signed("<", numbers, _spread(builder, arguments[1], STRIP))
+        wanted = builder.icmp_signed("<", numbers, spread(builder, arguments[1], STRIP))
         name, zero = f"llvm.masked.load.{lanes.suffix}.p0", ir.Constant(lanes.vector, None)
         return call_llvm(builder, name, lanes.vector, arguments[0], _I32(4), wanted, zero)
 
@@ -199,7 +166,7 @@ def as_float_bits(builder: Any, lanes: Lanes, values: Any) -> Any:
 @_operation(lambda lanes: Lanes(types.int32, lanes.count))
 def to_ints(builder: Any, lanes: Lanes, values: Any) -> Any:
     """Round to the nearest integer, for magnitudes below 2**22."""
-    shift = _spread(builder, _F32(1.5 * 2**23), lanes.count)  # leaves the integer in the low bits
+    shift = spread(builder, _F32(1.5 * 2**23), lanes.count)  # leaves the integer in the low bits
     ints = ir.VectorType(_I32, lanes.count)
     return builder.sub(builder.bitcast(builder.fadd(values, shift), ints), builder.bitcast(shift, ints))
 
@@ -230,28 +197,18 @@ def multiply_add(builder: Any, lanes: Lanes, a: Any, b: Any, c: Any) -> Any:
 @_operation(lambda lanes: Lanes(lanes.dtype, 2 * lanes.count))
 def interleave(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
     """Twice as many lanes, taken from `a` and `b` in turn."""
-    return _shuffle(builder, a, b, [i // 2 + i % 2 * lanes.count for i in range(2 * lanes.count)])
+    return shuffle(builder, a, b, [i // 2 + i % 2 * lanes.count for i in range(2 * lanes.count)])
 
 
-def _root(builder: Any, lanes: Lanes, values: Any) -> Any:
+@_operation()
+def root(builder: Any, lanes: Lanes, values: Any) -> Any:
     return call_llvm(builder, f"llvm.sqrt.{lanes.suffix}", lanes.vector, values)
-
-
-root = _operation()(_root)
 
 
 @_operation()
 def rough_root(builder: Any, lanes: Lanes, values: Any) -> Any:
     """The square root of positive normal numbers, to a relative error of 4e-4."""
-
-    def inverse_root(part: Any) -> Any:
-        if PATH == "avx2":
-            return call_llvm(builder, "llvm.x86.avx.rsqrt.ps.256", part.type, part)
-        return call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", part.type, part, part, _I16(-1))
-
-    if PATH == "portable":
-        return _root(builder, lanes, values)
-    return builder.fmul(values, _by_register(builder, 8 if PATH == "avx2" else 16, inverse_root, values))
+    return processor.rough_root(builder, values)
 
 
 @_operation()
@@ -260,42 +217,17 @@ def count_ones(builder: Any, lanes: Lanes, values: Any) -> Any:
 
 
 @_operation()
-def add_byte_products(builder: Any, lanes: Lanes, sums: Any, unsigned: Any, signed: Any) -> Any:
-    """Add to each lane the dot product of its four unsigned bytes with four signed ones.
+def add_byte_products(builder: Any, lanes: Lanes, sums: Any, stored: Any, query: Any) -> Any:
+    """Add to each lane the dot product of its four stored bytes with four of a query.
 
-    The signed bytes must lie within `QUERY_LEVELS` of zero.
+    Stored bytes lie within 127 of `processor.BYTE_BIAS`, and the query's within `QUERY_LEVELS` of zero.
     """
-
-    def view(vector: Any, item: Any) -> Any:
-        bits = vector.type.count * vector.type.element.width
-        return builder.bitcast(vector, ir.VectorType(item, bits // item.width))
-
-    def vnni(total: Any, a: Any, b: Any) -> Any:
-        return call_llvm(
-            builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, view(a, _I8), view(b, _I8)
-        )
-
-    def avx2(total: Any, a: Any, b: Any) -> Any:
-        shorts = ir.VectorType(_I16, 16)
-        pairs = call_llvm(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, view(a, _I8), view(b, _I8))
-        ones = _spread(builder, _I16(1), 16)
-        return builder.add(total, call_llvm(builder, "llvm.x86.avx2.pmadd.wd", total.type, pairs, ones))
-
-    def portable(total: Any, a: Any, b: Any) -> Any:
-        a, b = view(a, _I16), view(b, _I16)
-        byte, half = _spread(builder, _I16(8), a.type.count), _spread(builder, _I32(16), lanes.count)
-        even = builder.mul(builder.lshr(builder.shl(a, byte), byte), builder.ashr(builder.shl(b, byte), byte))
-        pairs = view(builder.add(even, builder.mul(builder.lshr(a, byte), builder.ashr(b, byte))), _I32)
-        low, high = builder.ashr(builder.shl(pairs, half), half), builder.ashr(pairs, half)
-        return builder.add(total, builder.add(low, high))
-
-    count, emit = {"avx512-vnni": (16, vnni), "avx2": (8, avx2), "portable": (lanes.count, portable)}[PATH]
-    return _by_register(builder, count, emit, sums, unsigned, signed)
+    return processor.add_byte_products(builder, sums, stored, query)
 
 
 def _fold(builder: Any, values: Any, combine: Callable) -> Any:
     while (half := values.type.count // 2) > 0:
-        halves = (_shuffle(builder, values, values, range(start, start + half)) for start in (0, half))
+        halves = (shuffle(builder, values, values, range(start, start + half)) for start in (0, half))
         values = combine(*halves)
     return builder.extract_element(values, _I32(0))
 

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from openknn.search import lanes
+from openknn.search import processor
 from openknn.search.index import Index
 
 TARGETS = {"avx2": ("haswell", "+avx2,+fma"), "portable": ("generic", "")}
-SLOWER_PATHS = {"avx512-vnni": ["avx2", "portable"], "avx2": ["portable"], "portable": []}[lanes.PATH]
+SLOWER_PATHS = {"avx512-vnni": ["avx2", "portable"], "avx2": ["portable"], "sdot": ["portable"]}.get(
+    processor.PATH, []
+)
 HERE = Path(__file__).parent
 
 
@@ -30,8 +32,8 @@ def start(path, folder):
     name, features = TARGETS[path]
     script = f"""
 import sys, pytest
-from tests.search.test_paths import answers, lanes
-assert lanes.PATH == {path!r}
+from tests.search.test_paths import answers, processor
+assert processor.PATH == {path!r}
 answers().tofile(sys.argv[1])
 sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", *sys.argv[2:]]))
 """
