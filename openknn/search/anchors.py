@@ -21,6 +21,7 @@ from openknn.search.table import Table
 
 _NEIGHBOURS = 32  # cells that may hand points to a new anchor
 _SAMPLE, _ROUNDS = 64, 6  # points for each anchor, and rounds of k-means, in a bulk load
+_VALUES_AT_A_TIME = 2**20
 
 # For each cell: its size when its anchor was placed, the arrivals since, and a size up to which it need
 # not try to split again, because its points are too alike.
@@ -70,7 +71,7 @@ class Anchors:
         return np.where(ranks < 0, np.inf, ranks + 1), np.where(ranks < 0, np.inf, reaches)
 
     def added(self, slot: int) -> None:
-        router, point = self._router.plan(), self._table.points.array[slot]
+        router, point = self._router.plan(), self._table.points_in(slot)
         router.search(router.address, point, self._found, self._distance, 1, np.inf, False, 0, 0)
         self._pages.reserve(1)
         self._seat_one(self._pages.address, self._anchors.address, np.array([slot]), self._found)
@@ -99,7 +100,7 @@ class Anchors:
 
     def state(self) -> archive.State:
         return {
-            "anchors": self._anchors.points.array[: len(self)].copy(),
+            "anchors": self._anchors.rows.array[: len(self)].copy(),
             "history": self._history[: len(self)].copy(),
             "cells": self._pages.cells_of(slice(self._table.size)),
         }
@@ -133,7 +134,7 @@ class Anchors:
     def _start_afresh(self) -> None:
         size, count = self._table.size, max(1, self._table.size // self._usual_size)
         chosen = np.random.default_rng(size).choice(size, min(size, count * _SAMPLE), replace=False)
-        sample = self._table.points.array[chosen]
+        sample = self._table.points_in(chosen)
         self._set_anchors(sample[:count])
         for _ in range(_ROUNDS):
             self._set_anchors(_means(sample, self._route(sample)))
@@ -145,7 +146,9 @@ class Anchors:
         return self._router.plan().search_many(points, min(k, len(self)))[0].ravel()
 
     def _route_range(self, start: int) -> np.ndarray:
-        return self._route(self._table.points.array[start : self._table.size])
+        stop, step = self._table.size, _VALUES_AT_A_TIME // self._table.width + 1
+        runs = (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+        return np.concatenate([self._route(self._table.points_in(run)) for run in runs])
 
     def _seat(self, slots: np.ndarray, targets: np.ndarray) -> None:
         order = np.argsort(targets, kind="stable")  # so that a cell's pages lie together
@@ -153,7 +156,7 @@ class Anchors:
         probing.seat(self._pages.address, self._anchors.address, slots[order], targets[order])
 
     def _reseat(self, slots: np.ndarray) -> None:
-        self._seat(slots, self._route(self._table.points.array[slots]))
+        self._seat(slots, self._route(self._table.points_in(slots)))
 
     def _empty(self, cell: int) -> np.ndarray:
         slots = np.empty(self._pages.counts[cell], np.int32)
@@ -180,10 +183,10 @@ class Anchors:
     def _move_anchor(self, cell: int, split: bool) -> None:
         """Put a cell's anchor at the mean of its points, or two anchors at the means of their halves."""
         slots = self._empty(cell)
-        points = self._table.points.array[slots]
+        points = self._table.points_in(slots)
         centres = _two_means(points) if split else _means(points, np.zeros(len(points), int))
         rivals = np.array([cell, len(self)][: len(centres)])
-        self._anchors.points.array[cell] = centres[0]
+        self._anchors.rows.array[cell] = centres[0]
         self._router.added(cell)
         if len(centres) == 2:
             self._pages.reserve_cells(len(self) + 1)
@@ -204,8 +207,8 @@ class Anchors:
         if 2 * count > min(self._history.item(cell, _BORN), self._usual_size) or len(self) == 1:
             return
         slots, last = self._empty(cell), len(self) - 1
-        self._anchors.points.array[cell], self._history[cell] = (
-            self._anchors.points.array[last],
+        self._anchors.rows.array[cell], self._history[cell] = (
+            self._anchors.rows.array[last],
             self._history[last],
         )
         self._router.added(cell)

@@ -166,7 +166,7 @@ class Approximate:
             self._stored = self._asked = audits.no_needs()
             return
         slots = np.random.default_rng(self._audits).integers(size, size=due)
-        needs = self._audit(self._table.points.array[slots], slots)
+        needs = self._audit(self._table.points_in(slots), slots)
         self._stored = np.concatenate([self._stored, needs])[-self._sample_size() :]
         self._asked = self._asked[-(-due * len(self._asked) // (2 * self._sample_size())) :]
 

@@ -21,11 +21,12 @@ from openknn.search.native import (
     allocate,
     as_floats,
     as_ints,
+    floats_on_stack,
     release,
 )
 from openknn.search.plan import Plan, open_plan
 from openknn.search.shortlist import open_shortlist
-from openknn.search.table import Table, open_table
+from openknn.search.table import Table, open_table, point_at
 
 SEGMENT = 4096
 _SAMPLE = 32  # points that place a segment's centre
@@ -132,9 +133,9 @@ class Flat:
     def _recentre(self, segment: int) -> bool:
         """Move a segment's centre if its points have wandered off, and say whether it moved."""
         stop = min((segment + 1) * SEGMENT, self._table.size)
-        points = self._table.points.array[max(min(segment * SEGMENT, stop - _SAMPLE), 0) : stop]
-        self._writes_left[segment] = min(max(len(points), 64), SEGMENT // 4)
-        sample = np.sort(points[:: len(points) // _SAMPLE | 1], axis=0)
+        start = max(min(segment * SEGMENT, stop - _SAMPLE), 0)
+        self._writes_left[segment] = min(max(stop - start, 64), SEGMENT // 4)
+        sample = np.sort(self._table.points_in(slice(start, stop, (stop - start) // _SAMPLE | 1)), axis=0)
         count, quarter = len(sample), len(sample) // 4
         centre = (sample[count // 2] + sample[(count - 1) // 2]) / 2  # the median: outliers have no say
         shift, spread = centre - self._centres.array[segment], sample[-1 - quarter] - sample[quarter]
@@ -160,11 +161,10 @@ def _encode(address: int, start: int, stop: int, vacated: int) -> None:
     memory = allocate(4 * query_words(width))
     if not memory:
         raise MemoryError
-    code = as_floats(memory)
+    code, room = as_floats(memory), floats_on_stack(table.room)
     for slot in range(start, stop):
-        _call_encode(
-            flat.encode, (table.points + slot * width, flat.centres + slot // SEGMENT * width, width, code)
-        )
+        point = point_at(table, slot, room)
+        _call_encode(flat.encode, (point, flat.centres + slot // SEGMENT * width, width, code))
         write_code(flat.blocks, slot, code, words)
     if vacated >= 0:
         for word in range(words):

@@ -87,7 +87,7 @@ class Index:
 
     @property
     def points(self) -> np.ndarray:
-        return self._table.points.array
+        return self._table.rows.array
 
     @property
     def ids(self) -> np.ndarray:

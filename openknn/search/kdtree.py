@@ -26,6 +26,7 @@ from openknn.search.native import (
     as_bytes,
     as_floats,
     as_ints,
+    floats_on_stack,
     int64,
     on_stack,
     prefetch,
@@ -33,7 +34,7 @@ from openknn.search.native import (
 from openknn.search.pages import PAGE, Pages, open_pages
 from openknn.search.plan import Plan, open_plan
 from openknn.search.shortlist import open_shortlist
-from openknn.search.table import Table, open_table
+from openknn.search.table import Table, open_table, point_at, prefetch_point
 
 _BUILT_LEAF, _SMALLEST_FORK = 58, 40  # points
 _STEP = np.float32(1 / 255)  # of a box's side
@@ -169,7 +170,8 @@ def _count_upward(tree: Pointer, node: int, change: int) -> int:
 def _insert(address: int, slot: int) -> int:
     tree = _open_tree(address)
     pages, node = open_pages(tree.pages), int64(0)
-    point = open_table(pages.table).points + slot * tree.width
+    table = open_table(pages.table)
+    point = point_at(table, slot, floats_on_stack(table.room))
     grew = _cover(tree.nodes + 1, point, tree.width)
     while _child(tree, node):
         child = _child(tree, node)
@@ -224,13 +226,14 @@ def _select(keys: Pointer, slots: Pointer, low: int, high: int, place: int) -> N
 
 
 @helper(strict=True)
-def _fit_box(box: Pointer, points: Pointer, width: int, slots: Pointer, count: int) -> int:
+def _fit_box(box: Pointer, table: Pointer, slots: Pointer, count: int) -> int:
     """Shrink a box to its points, and return its longest axis."""
-    spare, axis = as_floats(on_stack(_STACK_BYTES)), 0
+    spare, room = as_floats(on_stack(_STACK_BYTES)), floats_on_stack(table.room)
+    width, axis = table.width, 0
     for first in range(0, width, STRIP):
         low, high = lanes.strip_of(np.inf), lanes.strip_of(-np.inf)
         for i in range(count):
-            values = load_rest(points + (slots[i] * width + first), width - first)
+            values = load_rest(point_at(table, int64(slots[i]), room) + first, width - first)
             low, high = lanes.lesser(values, low), lanes.greater(values, high)
         lanes.store(spare, low)
         lanes.store(spare + STRIP, high)
@@ -244,19 +247,20 @@ def _fit_box(box: Pointer, points: Pointer, width: int, slots: Pointer, count: i
 def _build(address: int, node: int, slot_array: np.ndarray, key_array: np.ndarray) -> None:
     tree, slots, keys = _open_tree(address), as_ints(slot_array), as_floats(key_array)
     pages, stack, depth = open_pages(tree.pages), as_ints(on_stack(_STACK_BYTES)), 3
-    points, width = open_table(pages.table).points, tree.width
+    table = open_table(pages.table)
+    room = floats_on_stack(table.room)
     stack[0], stack[1], stack[2] = node, 0, len(slot_array)
     while depth:
         depth -= 3
         node, start, stop = int64(stack[depth]), int64(stack[depth + 1]), int64(stack[depth + 2])
         facts, leaves, child = tree.facts + node * _FACTS, (stop - start + _BUILT_LEAF - 1) // _BUILT_LEAF, 0
-        axis = _fit_box(_node(tree, node) + 1, points, width, slots + start, stop - start)
+        axis = _fit_box(_node(tree, node) + 1, table, slots + start, stop - start)
         if leaves <= 1:
             for i in range(start, stop):
                 cells.insert(pages, node, int64(slots[i]), _node(tree, node) + 1)
         else:
             for i in range(start, stop):
-                keys[i] = points[slots[i] * width + axis]
+                keys[i] = point_at(table, int64(slots[i]), room)[axis]
             middle = start + (stop - start) * (leaves >> 1) // leaves
             _select(keys, slots, start, stop - 1, middle)
             facts[_AXIS], as_floats(facts)[_SPLIT] = axis, keys[middle]
@@ -320,7 +324,7 @@ def _scan_leaf(tree: Pointer, leaf: int, shortlist: Pointer, guesses: Pointer) -
     shortlists.sift(shortlist, guesses, count, as_floats(NO_ERRORS), int64(0), error, slots, int64(-1))
     for i in range(listed, shortlist.count):
         prefetch(shortlist.ids + shortlist.slots[i])
-        prefetch(shortlist.points + shortlist.slots[i] * width)
+        prefetch_point(open_table(shortlist.table), int64(shortlist.slots[i]))
     if shortlist.count > shortlist.k + 3 + (shortlist.k >> 2) or listed < shortlist.k > count:
         shortlists.tighten(shortlist)
 

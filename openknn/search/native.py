@@ -181,6 +181,18 @@ def prefetch(typing: Any, pointer: Any) -> Any:
     return types.void(pointer), build
 
 
+@intrinsic
+def floats_on_stack(typing: Any, count: Any) -> Any:
+    """Room for `count` floats until the function returns, even one that is inlined. Call it outside loops."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = builder.alloca(ir.FloatType(), arguments[0])
+        memory.align = CACHE_LINE
+        return memory
+
+    return Floats(types.int64), build
+
+
 @intrinsic(prefer_literal=True)
 def on_stack(typing: Any, size: Any) -> Any:
     """The address of a constant number of bytes, which last until the function returns."""

@@ -23,10 +23,11 @@ from openknn.search.native import (
     as_ints,
     clear,
     copy,
+    floats_on_stack,
     int64,
     prefetch,
 )
-from openknn.search.table import Table, open_table
+from openknn.search.table import Table, open_table, point_at, prefetch_point
 
 PAGE = 64  # seats
 
@@ -126,7 +127,7 @@ def column(pages: Pointer, seat: int) -> Pointer:
 @helper(inline=True)
 def _encode(pages: Pointer, seat: int, centre: Pointer) -> None:
     table = open_table(pages.table)
-    point = table.points + pages.slot_at[seat] * table.width
+    point = point_at(table, int64(pages.slot_at[seat]), floats_on_stack(table.room))
     _call_encode(pages.encode, (point, centre, table.width, pages.code))
     write_code(pages.blocks, seat, pages.code, pages.words)
 
@@ -136,7 +137,7 @@ def recode(pages: Pointer, cell: int, centre: Pointer) -> None:
     """Code the points of a cell afresh. It must fit one page."""
     table, first = open_table(pages.table), pages.heads[cell] * PAGE
     for seat in range(first, first + pages.counts[cell]):
-        prefetch(table.points + pages.slot_at[seat] * table.width)
+        prefetch_point(table, int64(pages.slot_at[seat]))
     for seat in range(first, first + pages.counts[cell]):
         _encode(pages, seat, centre)
 

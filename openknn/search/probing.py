@@ -7,12 +7,12 @@ from openknn.search import lanes, signs
 from openknn.search import pages as cells
 from openknn.search import shortlist as shortlists
 from openknn.search.codes import measure_euclidean, query_words
-from openknn.search.lanes import BLOCK, STRIP
-from openknn.search.native import Pointer, as_floats, as_ints, int64, prefetch
+from openknn.search.lanes import BLOCK
+from openknn.search.native import Pointer, as_floats, as_ints, floats_on_stack, int64
 from openknn.search.pages import PAGE, first_page, open_pages, prefetch_page
 from openknn.search.plan import open_plan, run_inner
 from openknn.search.shortlist import open_shortlist
-from openknn.search.table import open_table
+from openknn.search.table import open_table, point_at, prefetch_point, row_at
 
 _RUN = 4096  # guesses that are sifted together
 _WORDS_AHEAD = 1600  # how far prefetching runs ahead of the scan
@@ -69,7 +69,7 @@ def _probe(pages: Pointer, route: Pointer, probes: int, shortlist: Pointer, gues
     for _ in range(1 + _WORDS_AHEAD // (PAGE * pages.words)):
         rank_ahead, page_ahead = _prefetch_next(pages, route, probes, rank_ahead, page_ahead)
     for rank in range(probes):
-        signs.prepare(route.query, route.points + route.slots[rank] * width, width, prepared)
+        signs.prepare(route.query, row_at(open_table(route.table), int64(route.slots[rank])), width, prepared)
         page, count = first_page(pages, route.slots[rank])
         while page >= 0:
             rank_ahead, page_ahead = _prefetch_next(pages, route, probes, rank_ahead, page_ahead)
@@ -100,12 +100,10 @@ def scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int)
 def seat(address: int, anchors_address: int, slots: np.ndarray, targets: np.ndarray) -> None:
     """Put each slot in its target cell."""
     pages, anchors = open_pages(address), open_table(anchors_address)
-    points, width = open_table(pages.table).points, anchors.width
     for i in range(len(slots)):
         if i + 4 < len(slots):
-            for j in range(0, width, STRIP):
-                prefetch(points + (slots[i + 4] * width + j))
-        cells.insert(pages, targets[i], slots[i], anchors.points + targets[i] * width)
+            prefetch_point(open_table(pages.table), slots[i + 4])
+        cells.insert(pages, targets[i], slots[i], row_at(anchors, targets[i]))
 
 
 @helper(inline=True)
@@ -150,19 +148,20 @@ def release_strays(
 ) -> int:
     """Evict and list the points of the `near` cells that are nearer to a rival's anchor than to their own."""
     pages, anchors, found = open_pages(address), open_table(anchors_address), 0
-    points, width = open_table(pages.table).points, anchors.width
+    table, width = open_table(pages.table), anchors.width
+    room = floats_on_stack(table.room)
     for i in range(len(near)):
         cell = near[i]
         page, count = first_page(pages, cell)
         while page >= 0:
             slots = pages.slot_at + page * PAGE
             for lane in range(count):
-                for j in range(0, width if lane + 6 < count else 0, STRIP):
-                    prefetch(points + (slots[lane + 6] * width + j))
-                point = points + slots[lane] * width
-                own, is_stray = measure_euclidean(point, anchors.points + cell * width, width), False
+                if lane + 6 < count:
+                    prefetch_point(table, int64(slots[lane + 6]))
+                point = point_at(table, int64(slots[lane]), room)
+                own, is_stray = measure_euclidean(point, row_at(anchors, cell), width), False
                 for j in range(len(rivals)):
-                    is_stray |= measure_euclidean(point, anchors.points + rivals[j] * width, width) < own
+                    is_stray |= measure_euclidean(point, row_at(anchors, rivals[j]), width) < own
                 strays[found] = slots[lane]
                 found += is_stray
             page, count = pages.next_pages[page], PAGE

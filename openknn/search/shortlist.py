@@ -24,9 +24,9 @@ from openknn.search.native import (
     as_ints,
     clear,
     copy,
-    prefetch,
+    floats_on_stack,
 )
-from openknn.search.table import open_table
+from openknn.search.table import open_table, point_at, prefetch_point
 
 _SHORTLIST = Struct(
     lower=Floats,
@@ -41,7 +41,7 @@ _SHORTLIST = Struct(
     last_distance=types.float32,  # of the k-th entry when the list was last settled
     last_id=types.int64,
     query=Floats,
-    points=Floats,
+    table=types.int64,
     ids=Longs,
     width=types.int64,
     measure=types.int64,
@@ -74,7 +74,7 @@ def start(address: int, table_address: int, measure: int, query: Pointer, k: int
     shortlist.spare = shortlist.upper + 2 * (capacity + 64)
     shortlist.count, shortlist.capacity, shortlist.k, shortlist.limit = 0, capacity, k, radius
     shortlist.kept, shortlist.last_distance = k, np.inf
-    shortlist.points, shortlist.ids, shortlist.width = table.points, table.ids, table.width
+    shortlist.table, shortlist.ids, shortlist.width = table_address, table.ids, table.width
     shortlist.query, shortlist.measure, shortlist.groups, shortlist.is_crowded = query, measure, 0, 0
     return shortlist
 
@@ -116,8 +116,9 @@ def tighten(shortlist: Pointer) -> None:
 
 @helper(inline=True)
 def _true_distance(shortlist: Pointer, slot: int) -> float:
-    width = shortlist.width
-    return _call_measure(shortlist.measure, (shortlist.points + slot * width, shortlist.query, width))
+    table = open_table(shortlist.table)
+    point = point_at(table, slot, floats_on_stack(table.room))
+    return _call_measure(shortlist.measure, (point, shortlist.query, table.width))
 
 
 @helper(strict=True)
@@ -131,9 +132,7 @@ def measure(shortlist: Pointer, cutoff: float) -> None:
     ahead = 2 + 1024 // (width + 64)
     for turn in range(-ahead, count):
         if turn + ahead < count:
-            point = shortlist.points + slots[chosen[turn + ahead]] * width
-            for j in range(0, width, STRIP):
-                prefetch(point + j)
+            prefetch_point(open_table(shortlist.table), np.int64(slots[chosen[turn + ahead]]))
         if turn >= 0:
             i = chosen[turn]
             lower[i] = upper[i] = _true_distance(shortlist, np.int64(slots[i]))

@@ -10,14 +10,31 @@ from numba import types
 from openknn.errors import LimitError
 from openknn.jit import direct, helper, kernel
 from openknn.search.buffer import Buffer, fitted
-from openknn.search.native import Floats, Ints, Longs, Pointer, Struct, as_bytes, as_floats, clear, copy
+from openknn.search.native import (
+    CACHE_LINE,
+    Bytes,
+    Ints,
+    Longs,
+    Pointer,
+    Struct,
+    as_bytes,
+    as_floats,
+    clear,
+    copy,
+    prefetch,
+)
+from openknn.search.views import View, call_view
 
 MAX_POINTS = 2**30  # slots, and the seats of half-empty pages, are int32
 
 # Ids hang in chains: `heads` has each bucket's first slot, and `links` each slot's next, or -1.
 # `moved` lists the address and the row size of every array whose rows follow their point.
 _TABLE = Struct(
-    points=Floats,
+    rows=Bytes,
+    row_bytes=types.int64,
+    to_point=types.int64,  # the view's function; or 0, where a row is its point
+    context=types.int64,
+    room=types.int64,  # how many floats `point_at` needs
     ids=Longs,
     heads=Ints,
     links=Ints,
@@ -31,36 +48,46 @@ open_table = _TABLE.opener
 
 
 class Table:
-    """Points in the slots from 0 to `size`. A removal moves the last point into the gap."""
+    """Points in the slots from 0 to `size`. A removal moves the last point into the gap.
 
-    def __init__(self, width: int, columns: Mapping[str, tuple[Any, Any]]) -> None:
-        self.width, self.size, self.capacity = width, 0, 0
-        self.points, self.ids = Buffer(np.float32, (width,)), Buffer(np.int64)
+    With a `view`, the `rows` are not the points. So read those by `points_in`, and in kernels by `point_at`.
+    """
+
+    def __init__(self, width: int, columns: Mapping[str, tuple[Any, Any]], view: View | None = None) -> None:
+        self.width, self.size, self.capacity, self.view = width, 0, 0, view
+        self.rows, self.ids = Buffer(view.dtype if view else np.float32, (width,)), Buffer(np.int64)
         self.columns = {
             name: Buffer(dtype, np.empty(shape, bool).shape) for name, (dtype, shape) in columns.items()
         }
         self._heads, self._links = Buffer(np.int32), Buffer(np.int32)
-        self._fields = _TABLE.new(width=width)
+        self._fields = _TABLE.new(width=width, row_bytes=self.rows.row_bytes)
+        if view:
+            self._fields.to_point, self._fields.context, self._fields.room = view.address, view.context, width
         self.address = ctypes.addressof(self._fields)
         self._append = direct(_append, 0, np.empty(0, np.float32), 0)
         self._remove = direct(_remove, 0, 0)
         self._find = direct(_find, 0, 0)
         self.fit(1)
 
-    def append(self, point: np.ndarray, id: int) -> bool:
-        """Put a point in the next slot, unless its id is taken."""
+    def points_in(self, slots: Any) -> np.ndarray:
+        """The points in a slot, a slice or an array of slots. They may be a copy, so ask for few."""
+        rows = self.rows.array[slots]
+        return self.view.points(rows) if self.view else rows
+
+    def append(self, row: np.ndarray, id: int) -> bool:
+        """Put a row in the next slot, unless its id is taken."""
         if self.size == self.capacity:
             self.fit(self.size + 1)
-        added = self._append(self.address, point, id)
+        added = self._append(self.address, row, id)
         self.size += added
         return added
 
-    def extend(self, points: np.ndarray, ids: np.ndarray) -> None:
-        """Put points, whose ids must be new, in the next slots."""
+    def extend(self, rows: np.ndarray, ids: np.ndarray) -> None:
+        """Put rows, whose ids must be new, in the next slots."""
         start, stop = self.size, self.size + len(ids)
         if stop > self.capacity:
             self.fit(stop)
-        self.points.array[start:stop], self.ids.array[start:stop] = points, ids
+        self.rows.array[start:stop], self.ids.array[start:stop] = rows, ids
         self.size = self._fields.size = stop
         _link_range(self.address, start, stop)
 
@@ -101,7 +128,7 @@ class Table:
         self._follow_buffers()
 
     def _buffers(self) -> list[Buffer]:
-        return [self._heads, self._links, self.points, self.ids, *self.columns.values()]
+        return [self._heads, self._links, self.rows, self.ids, *self.columns.values()]
 
     def _follow_buffers(self) -> None:
         """Tell the kernels where the arrays lie now, and hash the ids for the new capacity."""
@@ -109,10 +136,32 @@ class Table:
         self.capacity = fields.capacity = len(self.ids)
         self._moved = np.array([(buffer.address, buffer.row_bytes) for buffer in buffers[2:]], np.int64)
         fields.moved, fields.n_moved = self._moved.ctypes.data, len(self._moved)
-        fields.points, fields.ids = self.points.address, self.ids.address
+        fields.rows, fields.ids = self.rows.address, self.ids.address
         fields.heads, fields.links = self._heads.address, self._links.address
         self._heads.array[:] = -1
         _link_range(self.address, 0, self.size)
+
+
+@helper(inline=True)
+def row_at(table: Pointer, slot: int) -> Pointer:
+    """A slot's row, which is its point only in a table without a view."""
+    return as_floats(table.rows + slot * table.row_bytes)
+
+
+@helper(inline=True)
+def point_at(table: Pointer, slot: int, room: Pointer) -> Pointer:
+    """A slot's point. It may lie in `room`, from `floats_on_stack(table.room)`, until that is used again."""
+    if not table.to_point:
+        return row_at(table, slot)
+    call_view(table.to_point, (table.context, as_bytes(row_at(table, slot)), table.width, room))
+    return room
+
+
+@helper(inline=True)
+def prefetch_point(table: Pointer, slot: int) -> None:
+    row = table.rows + slot * table.row_bytes
+    for byte in range(0, table.row_bytes, CACHE_LINE):
+        prefetch(row + byte)
 
 
 @helper(inline=True)
@@ -151,13 +200,13 @@ def _find_many(address: int, ids: np.ndarray, slots: np.ndarray) -> None:
 
 
 @kernel(allocates=False)
-def _append(address: int, point: np.ndarray, id: int) -> bool:
+def _append(address: int, row: np.ndarray, id: int) -> bool:
     table = open_table(address)
     link, slot = _link_to(table, id), table.size
     if link[0] >= 0:
         return False
     link[0], table.links[slot], table.ids[slot] = slot, -1, id
-    copy(table.points + slot * table.width, as_floats(point), table.width)
+    copy(table.rows + slot * table.row_bytes, as_bytes(row), table.row_bytes)
     table.size = slot + 1
     return True
 
