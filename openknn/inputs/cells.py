@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError
+from openknn.inputs.columns import naming_columns
 
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?"})
 ID_NAME = re.compile(
@@ -64,6 +66,19 @@ def as_numbers(cells: np.ndarray) -> np.ndarray:
         return cells.astype(np.float64)
     except (OverflowError, TypeError):
         return cells
+
+
+def checked_numbers(names: Sequence[Any], cells: np.ndarray) -> np.ndarray:
+    """One row or several as floats, with NaN for a blank. Any other cell is refused by its column's name."""
+    numbers = as_numbers(cells) if cells.dtype.kind == "O" else cells
+    if numbers.dtype.kind in "biuf":
+        is_gap = np.isnan(numbers)
+    else:  # the check is going to refuse one of these
+        is_gap = np.frompyfunc(is_blank, 1, 1)(numbers).astype(bool)
+    numbers = np.where(is_gap, 0, numbers) if (has_gaps := is_gap.any()) else numbers
+    with naming_columns(names):
+        numbers = as_matrix(numbers, None) if cells.ndim == 2 else as_vector(numbers, None)
+    return np.where(is_gap, np.nan, numbers) if has_gaps else numbers
 
 
 def kind_of(name: str, cells: Sequence[Any]) -> Kind:

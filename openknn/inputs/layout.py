@@ -11,10 +11,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from openknn.checks import MAX_WIDTH, as_matrix, as_vector
+from openknn.checks import MAX_WIDTH, as_matrix
 from openknn.errors import InputError
-from openknn.inputs.cells import MOST_CATEGORIES, Kind, as_category, as_numbers, is_blank, kind_of
-from openknn.inputs.columns import naming_columns
+from openknn.inputs.cells import MOST_CATEGORIES, Kind, as_category, checked_numbers, kind_of
 from openknn.search.space import quick_vector
 
 UNUSED = -1
@@ -128,11 +127,11 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     def vectors(self, cells: np.ndarray) -> np.ndarray:
         """Checked vectors from one row of cells, or from several, in the order of `names`."""
-        numbers = rows = np.atleast_2d(cells)
+        numbers = cells
         if unread := [self.places[name] for name in (*self.categories, *self.empty)]:
-            numbers = rows.copy()
-            numbers[:, unread] = 0
-        return self._flagged(self._checked(numbers, cells.ndim), rows)
+            numbers = cells.copy()
+            numbers[..., unread] = 0
+        return self._flagged(np.atleast_2d(checked_numbers(self.names, numbers)), np.atleast_2d(cells))
 
     def row(self, vector: np.ndarray) -> dict[str, Any]:
         """A vector as cells. That of a merged point has the commonest category."""
@@ -187,18 +186,6 @@ class Layout(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             for name, own in self.categories.items()
         }
         return msgspec.structs.replace(self, categories=categories, untaught=self.untaught.difference(flags))
-
-    def _checked(self, numbers: np.ndarray, ndim: int) -> np.ndarray:
-        if numbers.dtype.kind == "O":
-            numbers = as_numbers(numbers)
-        if numbers.dtype.kind == "O":  # the check is going to refuse one of these
-            is_gap = np.frompyfunc(is_blank, 1, 1)(numbers).astype(bool)
-        else:
-            is_gap = np.isnan(numbers)
-        numbers = np.where(is_gap, 0, numbers) if (has_gaps := is_gap.any()) else numbers
-        with naming_columns(self.names):
-            numbers = as_matrix(numbers, None) if ndim == 2 else as_vector(numbers[0], None)[None]
-        return np.where(is_gap, np.nan, numbers) if has_gaps else numbers
 
     def _flagged(self, numbers: np.ndarray, cells: np.ndarray) -> np.ndarray:
         if not self.categories:

@@ -8,10 +8,10 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
+from openknn.inputs.dicts import DictStream
 from openknn.inputs.gaps import filled
 from openknn.inputs.rows import Gappy
 from openknn.regression.regressor import Estimate, Regressor, as_target, as_targets
-from openknn.river.features import Features
 from openknn.settings import as_count
 
 _DONORS = 256
@@ -47,32 +47,32 @@ class KernelRegressor(base.Regressor):
         self.method, self.kernel, self.bandwidth, self.k = method, kernel, bandwidth, k
         self.window_size = None if window_size is None else as_count(window_size, "window_size")
         self.regressor = Regressor(method, kernel, bandwidth, k)
-        self._features = Features(self.regressor)
+        self._stream = DictStream(self.regressor)
         self._donors: deque[np.ndarray] = deque(maxlen=_DONORS)
 
     def learn_one(self, x: dict, y: Any) -> None:
         target = as_target(y)  # first, since admitting a dict may add columns
-        vector = self._filled(self._features.admit(x))
+        vector = self._filled(self._stream.admit(x))
         self._slide(self.regressor.learn(vector, target))
         self._donors.append(vector)
 
     def predict_one(self, x: dict) -> float:
-        vector = self._filled(self._features.read(x))
+        vector = self._filled(self._stream.read(x))
         return self.regressor.predict(vector) if len(self.regressor) else 0.0
 
     def estimate_one(self, x: Mapping[Any, Any]) -> Estimate:
         """The prediction with its spread, and whether `x` is outside the data."""
-        return self.regressor.estimate(self._filled(self._features.read(x)))
+        return self.regressor.estimate(self._filled(self._stream.read(x)))
 
     def learn_many(self, X: Any, y: Any) -> None:
         targets = as_targets(y, len(X))
-        vectors = self._filled(self._features.admit_many(X))
+        vectors = self._filled(self._stream.admit_many(X))
         if len(ids := self.regressor.learn_many(vectors, targets)):
             self._donors.extend(vectors[-_DONORS:].copy())
             self._slide(int(ids[-1]))
 
     def predict_many(self, X: Any) -> Any:
-        values = np.nan_to_num(self.regressor.predict_many(self._filled(self._features.read_many(X))))
+        values = np.nan_to_num(self.regressor.predict_many(self._filled(self._stream.read_many(X))))
         return dataframe.to_native_series(values, name=None, like=dataframe.into_frame(X))
 
     def _filled(self, rows: np.ndarray | Gappy) -> np.ndarray:
