@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from openknn import Recognizer
+from openknn.cli.evaluation.scores import likely_range
 from tests.cli.conftest import animals, column
 
 
@@ -112,6 +113,15 @@ def test_an_evaluation_by_sittings_foresees_the_next_sitting(run, rng):
     assert foreseen["rates"]["false_reject"] == pytest.approx(
         Recognizer.load("m").rates.false_reject, abs=0.02
     )
+
+
+def test_the_range_for_strangers_holds_the_next_few_classes(rng):
+    held = []
+    for chances in rng.beta(1, 9, (300, 5, 10, 1)):  # four rounds and the future, of ten classes each
+        *rounds, later = (rng.random((5, 10, 50)) < chances).reshape(5, -1)
+        low, high = likely_range(rounds, (0.1, 0.1), of_strangers=True)
+        held.append(low <= later.mean() <= high)
+    assert 0.8 < np.mean(held) < 0.95
 
 
 def test_normal_rows_alone_can_be_evaluated(run):

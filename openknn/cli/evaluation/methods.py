@@ -42,7 +42,7 @@ def by_hiding(model: Recognizer, sample: Sample, name: str) -> Evaluation:
     return msgspec.structs.replace(
         evaluated(whole, hiding or whole, labels, method, rates),
         false_reject_range=likely_range(rejected, rates.false_reject_range),
-        false_accept_range=likely_range(let_in, rates.false_accept_range),
+        false_accept_range=likely_range(let_in, rates.false_accept_range, of_strangers=True),
     )
 
 

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from scipy.special import stdtrit
 
 from openknn.cli.evaluation.trials import OURS, Trial
+from openknn.recognition.calibration.forecast import LEVELS
 from openknn.recognition.calibration.thresholds import Range, Rates
 
 FALSE_ACCEPTS = np.linspace(0, 1, 501)  # where the curves are measured
@@ -87,16 +89,21 @@ def evaluated(
     )
 
 
-def likely_range(errors: list[np.ndarray], forecast: Range | None) -> Range | None:
+def likely_range(
+    errors: list[np.ndarray], forecast: Range | None, of_strangers: bool = False
+) -> Range | None:
     """Where a rate of errors will lie on later rows, given each round's errors and the model's own forecast.
 
-    Rounds show how sittings of this data differ, but teach less than all of it and cannot show how the next
-    will differ from these, which the forecast allows for. So the range takes in both.
+    For known rows the rounds give Student's confidence interval. Later strangers are a few other classes, as
+    each round's were, so they get his prediction interval for one more round. But rounds teach less than all
+    of the data and cannot show how the future will differ, which the forecast allows for. The range has both.
     """
     if not (errors := [each for each in errors if len(each)]) or forecast is None:
         return None
-    rate, shares = float(np.concatenate(errors).mean()), [each.mean() for each in errors]
-    doubt = 2 * float(np.std(shares)) / max(len(shares) - 1, 1) ** 0.5
+    rate, count, doubt = float(np.concatenate(errors).mean()), len(errors), 0.0
+    if count > 1:
+        spread = np.std([each.mean() for each in errors], ddof=1)
+        doubt = float(stdtrit(count - 1, LEVELS[1]) * spread * (of_strangers + 1 / count) ** 0.5)
     return max(min(rate - doubt, forecast[0]), 0.0), min(max(rate + doubt, forecast[1]), 1.0)
 
 
