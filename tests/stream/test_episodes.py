@@ -75,6 +75,14 @@ def test_a_slight_fault_does_not_make_its_source_look_slow():
     assert sum(map(bool, news[200:])) == sum(map(bool, news)) == 1
 
 
+def test_independent_rows_that_are_each_barely_rejected_soon_add_up():
+    watcher, rng = monitor.Monitor(NO_UNDO), np.random.default_rng(0)
+    rule = Rule(np.empty(0), np.empty(0), np.linspace(0, 1, 1_000), threshold=0.97, calibrated=True)
+    p_values = [*rng.uniform(0, 1, 200), 0.9, *[0.02] * 10]
+    news = [watcher.note(0, id, p, 1 - p, p < 0.03, rule) for id, p in enumerate(p_values)]
+    assert sum(map(bool, news[201:])) == sum(map(bool, news)) == 1
+
+
 def test_wild_rows_that_come_singly_or_in_pairs_are_no_episode(model, rng):
     X = cloud(rng, 0, 600)
     X[::50] = X[1::100] = 1e6

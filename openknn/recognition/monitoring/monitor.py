@@ -1,6 +1,7 @@
 """The state of the sequential test for each source, and the episodes that it has found."""
 
 import zlib
+from operator import setitem
 from typing import Annotated
 
 import msgspec
@@ -63,14 +64,13 @@ class Monitor:
             sources, roughness, run = self._sources, sequential.FIRST_ROUGHNESS, None
             self._undo.append((sources.pop, source, None))
         else:
-            self._undo.append((sources.__setitem__, source, before))
+            self._undo.append((setitem, sources, source, before))
             _, previous, roughness, run = before
             # In a fault the p-values crowd together near zero, which would make any source look slow.
             if run is None:
                 roughness = sequential.roughened(roughness, p_value - previous)
         if run is not None or is_rejected:
-            score = sequential.normal_score(p_value, novelty, is_rejected, rule)
-            run = sequential.extended(run or Run(id, id), id, score, is_rejected)
+            run = sequential.extended(run or Run(id, id), id, p_value, novelty, is_rejected, rule)
             if sequential.is_over(run, roughness):
                 news = news if run.episode is None else [self._end(source, run)]
                 run = None
