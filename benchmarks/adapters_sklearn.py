@@ -9,6 +9,7 @@ from itertools import product
 from search_setup import np, race, set_parser
 
 # isort: split
+from report import figures, heading, row
 from sklearn.neighbors import KNeighborsClassifier
 
 from openknn.sklearn import OpenSetClassifier
@@ -26,7 +27,7 @@ def quickest_peer(X, y, queries):
         for peer, (_, dtype) in zip(peers, settings, strict=True)
     ]
     best = race(*trials, rounds=2).argmin()
-    return peers[best], *settings[best]
+    return peers[best], settings[best][1]
 
 
 def count_ties(peer, queries):
@@ -41,20 +42,22 @@ def main():
     parser = set_parser(__doc__, "letter clinc150 mnist")
     parser.add_argument("--queries", type=int, default=1_000)
     options = parser.parse_args()
+    heading(
+        "Set", "Peer, µs a row", "openknn", "Ratio", "One row a call", "Labels that differ", "Ties among them"
+    )
     for name in options.sets:
         arrays = np.load(options.data / f"{name}.npz")
         X, y, queries = arrays["X_train"], arrays["y_train"], arrays["X_test"][: options.queries]
-        peer, algorithm, dtype = quickest_peer(X, y, queries)
+        peer, dtype = quickest_peer(X, y, queries)
         ours = OpenSetClassifier(k=5, vote="uniform", metric="euclidean").fit(X.astype(dtype), y)
         queries = queries.astype(dtype)
-        print(f"{name} (peer: {algorithm}, {dtype})")
-        for batch in queries, queries[:1]:
-            theirs, own = race(*(partial(model.predict, batch) for model in (peer, ours))) / len(batch)
-            print(
-                f"  {len(batch):,} at a time: {theirs:,.1f} against {own:,.1f} us a row, {theirs / own:.1f}x"
-            )
+        many, one = (
+            race(*(partial(model.predict, batch) for model in (peer, ours))) / len(batch)
+            for batch in (queries, queries[:1])
+        )
+        ratios = [f"{theirs / own:.1f}x" for theirs, own in (many, one)]
         differing = queries[peer.predict(queries) != ours.predict(queries)]
-        print(f"  labels differ on {len(differing)} rows, of which {count_ties(peer, differing)} are ties")
+        row(name, *figures(many, ",.1f"), *ratios, len(differing), count_ties(peer, differing))
 
 
 if __name__ == "__main__":

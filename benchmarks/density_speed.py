@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 from quality_setup import main, read
+from report import figures, heading, row
 from scipy.stats import gaussian_kde
 from sklearn.neighbors import KernelDensity
 
@@ -45,6 +46,7 @@ def microseconds(function, T, repeats=3):
 
 
 def speed(sets):
+    heading("Set", "Features", "openknn", "One query alone", "scipy", "scikit-learn", "numpy", "Off scipy by")
     for name in sets:
         X, _, T, _ = read(name)
         X, T = X.astype(float), T[:4_000].astype(float)
@@ -60,14 +62,13 @@ def compare(name, X, T):
     sklearn, few = KernelDensity(bandwidth=scipy.factor, rtol=1e-4).fit(X), T[:SLOW_QUERIES]
     error = np.abs(np.expm1(ours.log_density_many(few) - scipy.logpdf(few.T))).max()
     batch = microseconds(ours.log_density_many, T)
-    single = microseconds(lambda rows: [ours.log_density(row) for row in rows], few)
-    peers = {
-        "scipy": microseconds(lambda rows: scipy(rows.T), few),
-        "scikit-learn": microseconds(sklearn.score_samples, few, 1),
-        "numpy": microseconds(plain_numpy(X, scipy.factor), T),
-    }
-    print(f"{name} {X.shape}: {batch:.2f} us a query, {single:.1f} alone; off scipy by {error:.0e}")
-    print("   " + "   ".join(f"{peer} {each:.1f} us ({each / batch:.1f}x)" for peer, each in peers.items()))
+    single = microseconds(lambda rows: [ours.log_density(x) for x in rows], few)
+    peers = [
+        microseconds(lambda rows: scipy(rows.T), few),
+        microseconds(sklearn.score_samples, few, 1),
+        microseconds(plain_numpy(X, scipy.factor), T),
+    ]
+    row(name, X.shape[1], *figures([batch, single, *peers]), f"{error:.0e}")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """The everyday jobs of enrolment: claims, several looks as one, and what to label.
 
-python benchmarks/enrolment.py claims|looks|to_label|budget [SET ...] --data DIR
+python benchmarks/enrolment.py claims|looks|to_label [SET ...] --data DIR
 """
 
 import numpy as np
 from quality_setup import UNSEEN, labels, load, main, open_set_error, read, trained
+from report import figures, heading, row
 
 import openknn
-from openknn.river import OpenSetClassifier
 
 
 def in_order(name, *keys):
@@ -17,6 +17,7 @@ def in_order(name, *keys):
 
 def claims(sets):
     """Twelve people enrol five clips of one session. Every other clip then claims to be each of them."""
+    heading("Set", "Named rightly", "Strangers let in", "True claims accepted", "False claims accepted")
     for name in sets:
         (X, y, sessions), runs = in_order(name, "X", "y", "session"), []
         for seed in range(10):
@@ -34,15 +35,12 @@ def claims(sets):
             is_enrolled = np.isin(q, people)
             named, let_in = (answers == q)[is_enrolled], answers[~is_enrolled].astype(bool)
             runs.append([each.mean() for each in (named, let_in, accepted[is_true], accepted[~is_true])])
-        print(
-            "{:18} named {:.1f}, strangers in {:.1f}; claims accepted: true {:.1f}, false {:.2f}".format(
-                name, *100 * np.mean(runs, 0)
-            )
-        )
+        *shares, false = 100 * np.mean(runs, 0)
+        row(name, *figures(shares), f"{false:.2f}")
 
 
 def looks(sets):
-    """Half of the people are enrolled. Each cell: open-set error, not named rightly, strangers let in."""
+    """Half of the people are enrolled."""
 
     def errors(verdicts, truth):
         answer, candidate = (
@@ -55,6 +53,7 @@ def looks(sets):
             100 * np.mean(answer[truth == UNSEEN] != UNSEEN),
         )
 
+    heading("Set", "Asked with", "Open-set error", "Not named rightly", "Strangers let in")
     for name in sets:
         (X, y, T, t), runs = read(name), []
         for seed in range(3):
@@ -71,11 +70,14 @@ def looks(sets):
                 list(map(model.recognize_as_one, T[threes])),
             )
             runs.append([errors(verdicts, truth) for verdicts in ways])
-        print("{:18} one clip {}  mean of three {}  three as one {}".format(name, *np.mean(runs, 0).round(1)))
+        titles = "one clip", "the mean of three", "`recognize_as_one` on three"
+        for title, means in zip(titles, np.mean(runs, 0), strict=True):
+            row(name, title, *figures(means))
 
 
 def to_label(sets):
     """From five examples a class, a quarter of the classes missing: the accuracy that 100 labels gain."""
+    heading("Set", "Before", "With random labels", "With those of `to_label`")
     for name in sets:
         (X, y, T, t), runs = read(name), []
         for seed in range(3):
@@ -98,27 +100,7 @@ def to_label(sets):
                     for each in choices
                 ]
             )
-        start, random, chosen = np.mean(runs, 0)
-        print(f"{name:18} from {start:.1f}: random {random - start:+.1f}, to_label {chosen - start:+.1f}")
-
-
-def budget(sets):
-    """Prequential accuracy on the first 5,000 rows in their order, with labels for 5% of them."""
-
-    def accuracy(rows, y, wants):
-        model, right = OpenSetClassifier(abstain=False), 0
-        for x, label in zip(rows, y, strict=True):
-            right += model.predict_one(x) == label
-            if wants(model, x):
-                model.learn_one(x, label)
-        return 100 * right / len(y)
-
-    for name in sets:
-        X, y = (column[:5_000].tolist() for column in in_order(name, "X", "y"))
-        rows, rng = [dict(enumerate(x)) for x in X], np.random.default_rng(0)
-        random = np.mean([accuracy(rows, y, lambda *_, rng=rng: rng.random() < 0.05) for _ in range(5)])
-        chosen = accuracy(rows, y, OpenSetClassifier.wants_label)
-        print(f"{name:18} random {random:.1f}, wants_label {chosen:.1f}")
+        row(name, *figures(np.mean(runs, 0)))
 
 
 if __name__ == "__main__":
@@ -128,6 +110,5 @@ if __name__ == "__main__":
             claims: "voxceleb_ecapa",
             looks: "speechocean_ge2e",
             to_label: "banking77 clinc150",
-            budget: "hapt outdoor",
         },
     )

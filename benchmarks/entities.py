@@ -2,7 +2,6 @@
 
     python benchmarks/entities.py quality --data DIR
     python benchmarks/entities.py splink --data DIR
-    python benchmarks/entities.py scale --size 1000000
 
 DIR holds er/NAME.csv files. Rows with one `entity_id` match; `source`, if there, is given as the source.
 """
@@ -10,12 +9,12 @@ DIR holds er/NAME.csv files. Rows with one `entity_id` match; `source`, if there
 import argparse
 import csv
 import logging
-import resource
 import time
 from pathlib import Path
 
 import numpy as np
 from entities_people import pairwise_f1, people
+from report import figures, heading, row
 
 from openknn import EntityResolver
 
@@ -26,27 +25,24 @@ def load(path: Path, seed: int) -> tuple[list[dict], list, list]:
         rows = list(csv.DictReader(file))
     rows = [rows[at] for at in np.random.default_rng(seed).permutation(len(rows))]
     hidden = {"record_id", "entity_id", "source", "Source"}
-    records = [{name: value for name, value in row.items() if name not in hidden} for row in rows]
-    return records, [row["entity_id"] for row in rows], [row.get("source") for row in rows]
+    records = [{name: value for name, value in each.items() if name not in hidden} for each in rows]
+    return records, [each["entity_id"] for each in rows], [each.get("source") for each in rows]
 
 
-def ours(records: list[dict], truth: list, sources: list) -> tuple[float, float, float, float]:
-    """F1, records a second, the last threshold, and the longest call in seconds."""
-    resolver, ends = EntityResolver(), [time.perf_counter()]
+def ours(records: list[dict], truth: list, sources: list) -> tuple[float, float]:
+    """F1, and records a second."""
+    resolver, start = EntityResolver(), time.perf_counter()
     for record, source in zip(records, sources, strict=True):
         resolver.add(record, source)
-        ends.append(time.perf_counter())
-    f1 = pairwise_f1(truth, [resolver.entity(record) for record in range(len(records))])
-    return f1, len(records) / (ends[-1] - ends[0]), resolver.threshold, np.diff(ends).max()
+    rate = len(records) / (time.perf_counter() - start)
+    return pairwise_f1(truth, [resolver.entity(record) for record in range(len(records))]), rate
 
 
-def report(name: str, shuffles: list[tuple[list[dict], list, list]]) -> None:
-    f1, rate, threshold, _ = np.array([ours(*shuffle) for shuffle in shuffles]).T
-    print(
-        f"{name:18} F1 {f1[0]:.4f} ({f1.min():.4f} to {f1.max():.4f})",
-        f"threshold {threshold[0]:.2f}  {np.median(rate):,.0f} records/s",
-        flush=True,
-    )
+def report(path: Path, n_shuffles: int) -> None:
+    shuffles = [load(path, seed) for seed in range(n_shuffles)]
+    f1, (records, truth, sources) = [ours(*shuffle)[0] for shuffle in shuffles], shuffles[0]
+    without = f"{ours(records, truth, [None] * len(truth))[0]:.3f}" if any(sources) else "-"
+    row(path.stem, f"{len(records):,}", f"{f1[0]:.3f}", f"{min(f1):.3f} to {max(f1):.3f}", without)
 
 
 def splink_on_febrl(records: list[dict], truth: list, sources: list) -> tuple[float, float, float]:
@@ -95,35 +91,21 @@ def splink_on_febrl(records: list[dict], truth: list, sources: list) -> tuple[fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("task", choices=["quality", "splink", "scale"])
+    parser.add_argument("task", choices=["quality", "splink"])
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--shuffles", type=int, default=5)
-    parser.add_argument("--size", type=int, default=1_000_000)
     arguments = parser.parse_args()
     ours(*people(300))  # compiles
     if arguments.task == "quality":
+        heading("File", "Records", "F1", "Range", "Without `source=`")
         for path in sorted((arguments.data / "er").glob("*.csv")):
-            shuffles = [load(path, seed) for seed in range(arguments.shuffles)]
-            report(path.stem, shuffles)
-            if any(shuffles[0][2]):
-                report(
-                    "  without sources",
-                    [(records, truth, [None] * len(truth)) for records, truth, _ in shuffles],
-                )
-    elif arguments.task == "splink":
-        febrl = load(arguments.data / "er" / "febrl4.csv", 0)
-        print("openknn F1 {:.4f}  {:,.0f} records/s".format(*ours(*febrl)))
-        print("splink  F1 {:.4f}  {:,.0f} records/s, {:,.0f} once trained".format(*splink_on_febrl(*febrl)))
+            report(path, arguments.shuffles)
     else:
-        for size in (10_000, arguments.size):
-            generated = people(size)
-            before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            f1, rate, _, stall = ours(*generated)
-            growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-            print(
-                f"{size:>9,}  F1 {f1:.4f}  {rate:,.0f} records/s",
-                f"longest call {stall:.2f} s  +{growth:,.0f} MiB",
-            )
+        febrl = load(arguments.data / "er" / "febrl4.csv", 0)
+        (f1, rate), (peer_f1, *peer_rates) = ours(*febrl), splink_on_febrl(*febrl)
+        ratios = [f"{rate / peer_rate:.1f}x" for peer_rate in peer_rates]
+        heading("File", "F1", "splink's", "Records a second", "Against splink", "Once splink is trained")
+        row("febrl4", *figures([f1, peer_f1], ".3f"), f"{round(rate, -2):,.0f}", *ratios)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Whether the ranges of `openknn evaluate` hold what the later rows of a set then give.
 
-python benchmarks/evaluation.py --data DIR hapt outdoor keystroke
+python benchmarks/evaluation.py --data DIR [SET ...]
 
 A fifth of the classes are left out of the early rows, so that the later ones have strangers.
 """
@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from report import heading, row
 
 from openknn import Recognizer
 from openknn.cli.evaluation.methods import by_hiding
@@ -25,23 +26,19 @@ def report(name, data, with_sessions, share_unseen):
     foreseen = by_hiding(Recognizer(), Sample(X, y, len(X), sessions), name)
     is_accepted = taught(X, y, sessions, {}).recognize_many(data["X_test"]).status == "known"
     is_known = np.isin(data["y_test"], known)
-    for kind, errors in ("false_reject", ~is_accepted[is_known]), ("false_accept", is_accepted[~is_known]):
-        if len(errors):
-            low, high = getattr(foreseen, f"{kind}_range")
-            print(
-                f"{name}, {'with' if with_sessions else 'no'} sessions, {kind}:",
-                f"measured {getattr(foreseen, kind):.1%}, rates {getattr(foreseen.rates, kind):.1%},",
-                f"range {low:.1%} to {high:.1%}; later {errors.mean():.1%}",
-                "" if low <= errors.mean() <= high else "OUTSIDE",
-            )
+    cells, ranges = [], (foreseen.false_reject_range, foreseen.false_accept_range)
+    for (low, high), errors in zip(ranges, (~is_accepted[is_known], is_accepted[~is_known]), strict=True):
+        cells += [f"{100 * low:.1f} to {100 * high:.1f}", f"{100 * errors.mean():.1f}"]
+    row(name, "given" if with_sessions else "not given", *cells)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="+", help="names of .npz files with sessions")
+    parser.add_argument("sets", nargs="*", default=["hapt", "outdoor", "keystroke"], help="with sessions")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--unseen", type=float, default=0.2, help="the share of classes to leave out")
     args = parser.parse_args()
+    heading("Set", "Sessions", "False rejects foreseen", "Later", "False accepts foreseen", "Later")
     for name in args.sets:
         data = dict(np.load(args.data / f"{name}.npz"))
         for with_sessions in True, False:

@@ -8,6 +8,7 @@ import copy
 from pathlib import Path
 
 import numpy as np
+from report import heading, row
 
 from openknn import Recognizer
 from openknn.recognition.events import EpisodeStarted
@@ -19,7 +20,7 @@ STEP_FAULT, STEPPED_SENSOR = 4, "x50"  # the reactor's cooling water flow
 
 def as_rows(X, blanks, rng):
     X = np.where(rng.random(X.shape) < blanks, np.nan, X)
-    return [{f"x{at}": value for at, value in enumerate(row)} for row in X.tolist()]
+    return [{f"x{at}": value for at, value in enumerate(x)} for x in X.tolist()]
 
 
 def starts_of_episodes(model, rows):
@@ -34,7 +35,7 @@ def starts_of_ten_in_a_row(model, rows):
     return np.flatnonzero(np.diff(is_full.astype(int), prepend=0) > 0)
 
 
-def report(rule, model, runs):
+def report(title, rule, model, runs):
     delays, counts, n_false = [], [], 0
     for fault, (rows, onset) in runs.items():
         starts = rule(model, rows)
@@ -43,11 +44,8 @@ def report(rule, model, runs):
             later = starts[starts >= onset]
             delays.append(later[0] - onset if len(later) else np.inf)
             counts.append(len(later))
-    print(
-        f"{rule.__name__}: {np.isfinite(delays).sum()} of {len(delays)} faults, median delay"
-        f" {np.median(delays):g} rows, {np.mean(counts):.1f} alerts a fault, {n_false} false"
-    )
-    print("  delays:", *(f"{delay:g}" for delay in delays))
+    found = f"{np.isfinite(delays).sum()} of {len(delays)}"
+    row(title, found, f"{np.median(delays):g}", f"{np.mean(counts):.1f}", n_false)
 
 
 def main():
@@ -65,13 +63,14 @@ def main():
         is_own = data["session_test"] == FIRST_TEST_RUN + fault
         onset = np.count_nonzero(data["y_test"][is_own] == 0)
         runs[fault] = as_rows(data["X_test"][is_own], args.blanks, rng), onset
-    for rule in starts_of_episodes, starts_of_ten_in_a_row:
-        report(rule, model, runs)
+    heading("Alert", "Faults found", "Median delay, in rows", "Alerts for each fault", "False alerts")
+    report("An episode starts", starts_of_episodes, model, runs)
+    report("Ten rejected rows in a row", starts_of_ten_in_a_row, model, runs)
     if STEP_FAULT in runs:
         rows, onset = runs[STEP_FAULT]
         firsts = [each.features[0].name for each in model.explain_many(rows[onset:])]
         share = firsts.count(STEPPED_SENSOR) / len(firsts)
-        print(f"fault {STEP_FAULT}: the stepped sensor comes first in {share:.1%}")
+        print(f"fault {STEP_FAULT}: explain ranks the stepped sensor first in {share:.0%} of the rows")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import numpy as np
 from quality_setup import UNSEEN, labels, load, main, read, scored, split, trained
 from recognition_thresholds import known_share, ordered_split, small_galleries
+from report import figures, heading, row
 
 import openknn
 from openknn.recognition.calibration import fitting, folds, forecast, oddness, prequential, upkeep, weighting
@@ -168,11 +169,12 @@ MECHANISMS = {
 
 
 def ablation(names):
+    heading("Mechanism", "Figure, in percent", "With", "Without")
     for name in names:
         figure, switch = MECHANISMS[name]
         usual = figure()
         with switch:
-            print(f"{name:16} with {usual:5.1f}  without {figure():5.1f}  {figure.__doc__}", flush=True)
+            row(name, figure.__doc__, *figures([usual, figure()]))
 
 
 if __name__ == "__main__":

@@ -1,21 +1,32 @@
-"""The scores beside strong peers: on later rows, from normal rows alone, and in a contaminated stream."""
+"""The scores beside strong peers: on later rows and from normal rows alone. Needs scikit-learn."""
 
 import warnings
 
 import numpy as np
-from quality_setup import UNSEEN, Split, distances, geomean, main, open_set_error, read, scored, trained
-from recognition_quality import peer_answers
-from river import anomaly, preprocessing
+from quality_setup import (
+    UNSEEN,
+    Split,
+    distances,
+    geomean,
+    main,
+    nearest,
+    open_set_error,
+    read,
+    scored,
+    trained,
+)
+from report import figures, heading, row
 from scipy.linalg import solve
 from sklearn.covariance import LedoitWolf
 from sklearn.ensemble import ExtraTreesClassifier, IsolationForest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import LocalOutlierFactor
 
 import openknn
-from openknn.river import NoveltyDetector
 
 FLOOR = 0.3  # is added to each error, so that a few rows do not decide a ratio
+HELD_OUT = "speechocean_ge2e", "outdoor", "pendigits", "leaves99"  # were kept out of the design
 
 
 def later_split(spec, seed):
@@ -41,33 +52,62 @@ def standardised(X, T):
     return [(A - X.mean(0)) / (X.std(0) + 1e-6) for A in (X, T)]
 
 
+def peer_answers(s):
+    """(name, candidate, novelty) for twelve well-known rules."""
+    classes, rows = s.y.max() + 1, np.arange(len(s.T))[:, None]
+    views = {
+        "raw": lambda A: A,
+        "unit": lambda A: A / np.linalg.norm(A, axis=1, keepdims=True),
+        "standardised": lambda A: (A - s.X.mean(0)) / (s.X.std(0) + 1e-6),
+    }
+    for view, f in views.items():
+        X, T = f(s.X), f(s.T)
+        D = distances(T, X)
+        near = np.argsort(D, 1)[:, :5]
+        d, first = D[rows, near], s.y[near[:, 0]]
+        votes = np.zeros((len(T), classes))
+        np.add.at(votes, (rows, s.y[near]), 1 / (d + 1e-9))
+        yield f"1-NN, {view}", first, d[:, 0]
+        yield f"5-NN, {view}", votes.argmax(1), d[:, -1]
+        yield f"OSNN, {view}", first, d[:, 0] / (np.where(s.y == first[:, None], np.inf, D).min(1) + 1e-9)
+        if view == "standardised":
+            logp = LogisticRegression().fit(X, s.y).predict_log_proba(T)
+            yield "logistic", logp.argmax(1), -logp.max(1)
+        else:
+            means = np.array([X[s.y == c].mean(0) for c in range(classes)])
+            w, V = np.linalg.eigh(np.cov((X - means[s.y]).T))
+            W = V / np.sqrt(0.95 * np.maximum(w, 0) + 0.05 * w.mean())
+            yield f"Mahalanobis, {view}", *nearest(means @ W, np.arange(classes), T @ W)
+
+
 def peer_errors(s):
     """Those of the twelve simple rules, and of class centroids, extra trees and kernel ridge regression."""
     targets = np.eye(s.y.max() + 1)[s.y]
     scores = {
         "centroids": unit(s.T) @ unit(targets.T @ unit(s.X)).T,
-        "trees": ExtraTreesClassifier(100, random_state=0).fit(s.X, s.y).predict_proba(s.T),
+        "extra trees": ExtraTreesClassifier(100, random_state=0).fit(s.X, s.y).predict_proba(s.T),
     }
-    for view, (X, T) in {"unit": (unit(s.X), unit(s.T)), "scaled": standardised(s.X, s.T)}.items():
+    for view, (X, T) in {"unit": (unit(s.X), unit(s.T)), "standardised": standardised(s.X, s.T)}.items():
         squares = distances(X, X) ** 2
         width = np.median(squares) / 2
         weights = solve(np.exp(-squares / width) + 0.1 * np.eye(len(X)), targets, assume_a="pos")
-        scores[f"kernel ridge/{view}"] = np.exp(-(distances(T, X) ** 2) / width) @ weights
+        scores[f"kernel ridge, {view}"] = np.exp(-(distances(T, X) ** 2) / width) @ weights
     answers = [*peer_answers(s), *((name, S.argmax(1), -S.max(1)) for name, S in scores.items())]
     return {name: open_set_error(candidate, novelty, s.t) for name, candidate, novelty in answers}
 
 
 def compare(sets, errors):
     """Print our error beside the best peer's. `errors` gives ours and a dict of theirs."""
-    ratios = []
+    heading("Task", "openknn", "Best peer", "Which")
+    ratios = {}
     for spec in sets:
         ours, peers = errors(spec)
         best = min(peers, key=peers.get)
-        ratios.append((ours + FLOOR) / (peers[best] + FLOOR))
-        print(
-            f"{spec:18} ours {ours:4.1f}  best peer {peers[best]:4.1f} ({best})  {ratios[-1]:.2f}", flush=True
-        )
-    print(f"error / best peer: mean {geomean(ratios):.2f}, worst {max(ratios):.2f}")
+        ratios[spec] = (ours + FLOOR) / (peers[best] + FLOOR)
+        row(f"*{spec}*" if spec in HELD_OUT else spec, *figures([ours, peers[best]]), best)
+    print(f"openknn's error over the best peer's: {geomean(list(ratios.values())):.2f}")
+    if held_out := [ratios[spec] for spec in sets if spec in HELD_OUT]:
+        print(f"on the tasks in italics: {geomean(held_out):.2f}")
 
 
 def later(sets):
@@ -109,32 +149,13 @@ def monitor(sets):
     compare(sets, errors)
 
 
-def recurring(sets):
-    """One row in twenty is not of the largest class. Each is scored, and then learned as normal."""
-    for name in sets:
-        X, y = read(name)[:2]
-        rng, is_odd = np.random.default_rng(0), y != np.bincount(y).argmax()
-        usual, odd = (rng.permutation(np.flatnonzero(mask)) for mask in (~is_odd, is_odd))
-        rows = rng.permutation(np.r_[usual[:3_800], odd[:200]])
-        trees = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
-        for title, detector in {"ours": NoveltyDetector(), "HalfSpaceTrees": trees}.items():
-            scores = []
-            for row in X[rows].tolist():
-                scores.append(detector.score_one(dict(enumerate(row))))
-                detector.learn_one(dict(enumerate(row)))
-            auc = roc_auc_score(is_odd[rows][500:], scores[500:])
-            print(f"{name:12} {title:16} AUC after 500 rows {auc:.3f}")
-
-
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
     main(
         __doc__,
         {
             later: "voxceleb_ecapa:3 lfw_facenet orl_dinov2 orl_pixels clinc150 clinc150:5 banking77 mnist"
-            " hapt nsl_kdd tennessee keystroke shuttle segment letter"
-            " speechocean_ge2e outdoor pendigits leaves99",
+            " hapt nsl_kdd tennessee keystroke shuttle segment letter " + " ".join(HELD_OUT),
             monitor: "tennessee nsl_kdd hapt:6 shuttle keystroke:3 segment:3 letter:5 mnist:3 banking77:10",
-            recurring: "nsl_kdd",
         },
     )

@@ -1,6 +1,6 @@
 """Recognise each row and then learn it, all upkeep counted, beside faiss's flat index with a bare vote.
 
-With --stall N, learn N rows one at a time instead (the set is repeated with noise) and show the slowest call.
+For the slowest call, the set is repeated with noise and learned one row at a time.
 """
 
 from search_setup import race, set_parser, time_each
@@ -10,11 +10,15 @@ from collections import Counter
 
 import faiss
 import numpy as np
+from report import figures, heading, row
 
 from openknn import Recognizer
 
+STREAM, LONG_STREAM = 15_000, 100_000
 
-def stream(name: str, X: np.ndarray, y: list) -> float:
+
+def stream(X: np.ndarray, y: list) -> tuple[float, ...]:
+    """Our rows a second, their ratio to the peer's, our accuracy and the peer's."""
     right = {}
 
     def ours() -> None:
@@ -31,33 +35,28 @@ def stream(name: str, X: np.ndarray, y: list) -> float:
             flat.add(x[None])
 
     our_time, peer_time = race(ours, peer, rounds=2)
-    print(
-        f"{name:12} {1e6 * len(X) / our_time:,.0f} rows/s, {peer_time / our_time:.1f}x"
-        f"  accuracy {right['ours'] / len(X):.3f} against {right['peer'] / len(X):.3f}"
-    )
-    return peer_time / our_time
+    return 1e6 * len(X) / our_time, peer_time / our_time, right["ours"] / len(X), right["peer"] / len(X)
 
 
-def stall(name: str, X: np.ndarray, y: list, count: int) -> None:
-    rows = np.arange(count) % len(X)
-    X = X[rows] + 0.3 * X.std(axis=0) * np.random.default_rng(0).standard_normal((count, X.shape[1]), "f4")
+def slowest_learn(X: np.ndarray, y: list) -> float:
+    """In milliseconds."""
+    rows, rng = np.arange(LONG_STREAM) % len(X), np.random.default_rng(0)
+    X = X[rows] + 0.3 * X.std(axis=0) * rng.standard_normal((len(rows), X.shape[1]), "f4")
     for _ in range(2):  # the first run loads the kernels
         model = Recognizer()
-        times = time_each(lambda i, model=model: model.learn(X[i], y[rows[i]]), range(count))
-    print(f"{name:12} mean {times.mean():.1f} us, slowest {times.max() / 1e3:.0f} ms at {times.argmax():,}")
+        times = time_each(lambda i, model=model: model.learn(X[i], y[rows[i]]), range(len(rows)))
+    return times.max() / 1e3
 
 
 if __name__ == "__main__":
-    parser = set_parser(__doc__, "letter keystroke clinc150 mnist")
-    parser.add_argument("--stall", type=int)
-    arguments, ratios = parser.parse_args(), []
+    arguments, ratios = set_parser(__doc__, "letter keystroke clinc150 mnist").parse_args(), []
+    heading("Set", "Rows a second", "Against the peer", "Accuracy", "The peer's", "Slowest `learn`")
     for name in arguments.sets:
         arrays = np.load(arguments.data / f"{name}.npz")
-        order = np.random.default_rng(0).permutation(len(arrays["y_train"]))[: arguments.stall or 15_000]
+        order = np.random.default_rng(0).permutation(len(arrays["y_train"]))
         X, y = arrays["X_train"][order].astype("f4"), arrays["y_train"][order].tolist()
-        if arguments.stall:
-            stall(name, X, y, arguments.stall)
-        else:
-            ratios.append(stream(name, X, y))
-    if ratios:
-        print(f"geometric mean {np.exp(np.log(ratios).mean()):.1f}x")
+        rate, ratio, *accuracies = stream(X[:STREAM], y[:STREAM])
+        stall = f"{slowest_learn(X, y):.0f} ms"
+        row(name, f"{round(rate, -2):,.0f}", f"{ratio:.1f}x", *figures(accuracies, ".3f"), stall)
+        ratios.append(ratio)
+    print(f"geometric mean: {np.exp(np.log(ratios).mean()):.1f}x")

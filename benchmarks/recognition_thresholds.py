@@ -2,9 +2,11 @@
 
 import numpy as np
 from quality_setup import UNSEEN, Split, labels, load, main, read
+from report import figures, heading, row
 
 import openknn
 
+HELD_OUT = "pendigits", "orl_dinov2", "orl_pixels", "segment"  # were kept out of the design
 MISHAPS = (
     *("clean", "one class", "one session", "one burst", "enrolled thrice", "two names", "one big class"),
     *("one wrong example", "one name for two", "two swapped", "one blank"),
@@ -43,7 +45,7 @@ def later_rows(name, seed):
     errors = np.mean(answer[known] == UNSEEN), np.mean(answer[~known] != UNSEEN)
     low, high = np.array([claimed.false_reject_range, claimed.false_accept_range]).T
     model.set_options(false_reject=0.05)
-    untold = told = 100 - known_share(model, s.T[known])
+    untold, told = 100 - known_share(model, s.T[known]), np.nan
     if sessions is not None:
         model = openknn.Recognizer(false_reject=0.05)
         model.learn_many(s.X, s.y, sessions=sessions)
@@ -54,14 +56,18 @@ def later_rows(name, seed):
 
 
 def rates(sets):
-    print(
-        "named rightly, possible at 10%, strangers in; asked 5: rejected, told sessions; ranges cover, width"
-    )
-    table = []
-    for name in sets:
-        table.append(np.mean([later_rows(name, seed) for seed in range(5)], 0))
-        print(f"{name:18}", *(f"{figure:6.1f}" for figure in table[-1]), flush=True)
-    print(f"{'mean':18}", *(f"{figure:6.1f}" for figure in np.mean(table, 0)))
+    def show(title, values):
+        row(title, *(cell.replace("nan", "-") for cell in figures(values[:5])), *figures(values[5:], ".0f"))
+
+    titles = "Named rightly", "Possible", "Strangers in", "Rejected, 5 asked", "With sessions"
+    heading("Set", *titles, "Ranges cover", "Width")
+    table = {name: np.mean([later_rows(name, seed) for seed in range(5)], 0) for name in sets}
+    if usual := [name for name in sets if name not in HELD_OUT]:
+        for name in usual:
+            show(name, table[name])
+        show("**mean**", np.mean([table[name] for name in usual], 0))
+    for name in filter(HELD_OUT.__contains__, sets):
+        show(f"*{name}*", table[name])
 
 
 def small_gallery(X, y, sessions, mishap, rng):
@@ -128,13 +134,14 @@ def small_galleries(name, mishaps, n_seeds=25):
 def galleries(sets):
     """One to ten classes from two to five examples."""
     results = {name: small_galleries(name, MISHAPS) for name in sets}
-    rows = {name: list(result.values()) for name, result in results.items()}
-    rows |= {mishap: [each[mishap] for each in results.values() if mishap in each] for mishap in MISHAPS}
-    print("known in, strangers in; the same for the expert; points behind in known less twice strangers")
-    for name, figures in rows.items():
-        if figures:
-            means = np.mean(figures, 0)
-            print(f"{name:18}", *(f"{figure:6.1f}" for figure in [*means, means @ (-1, 2, 1, -2)]))
+    rows = {f"*{name}*" if name in HELD_OUT else name: list(own.values()) for name, own in results.items()}
+    for mishap in MISHAPS:
+        rows[f"all sets, {mishap}"] = [each[mishap] for each in results.values() if mishap in each]
+    heading("Galleries", "Known in", "Strangers in", "The expert's known", "And strangers", "Behind")
+    for name, runs in rows.items():
+        if runs:
+            means = np.mean(runs, 0)
+            row(name, *figures(means), round(means @ (-1, 2, 1, -2)))
 
 
 if __name__ == "__main__":
@@ -142,7 +149,7 @@ if __name__ == "__main__":
         __doc__,
         {
             rates: "voxceleb_ecapa speechocean_ge2e clinc150 banking77 mnist hapt outdoor nsl_kdd keystroke"
-            " shuttle letter leaves99",
-            galleries: "voxceleb_ecapa speechocean_ge2e lfw_facenet clinc150 banking77",
+            " shuttle letter leaves99 pendigits segment orl_dinov2 orl_pixels",
+            galleries: "voxceleb_ecapa speechocean_ge2e lfw_facenet clinc150 banking77 pendigits orl_dinov2",
         },
     )

@@ -4,9 +4,9 @@ python benchmarks/regression.py
 """
 
 import time
-from collections import Counter
 
 import numpy as np
+from report import figures, heading, row
 from river import datasets
 from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.model_selection import GridSearchCV, KFold
@@ -21,7 +21,7 @@ GRID = {"n_neighbors": [5, 10, 15, 20, 30, 50], "weights": ["uniform", "distance
 def table(stream):
     rows, targets = zip(*stream, strict=True)
     numeric = [key for key, value in rows[0].items() if isinstance(value, int | float)]
-    return np.array([[row[key] for key in numeric] for row in rows]), np.array(targets)
+    return np.array([[x[key] for key in numeric] for x in rows]), np.array(targets)
 
 
 def timed(function, *arguments):
@@ -30,27 +30,23 @@ def timed(function, *arguments):
 
 
 def compare(name, X, y):
-    figures, covered, methods = [], [], Counter()
+    runs, covered = [], []
     for train, test in KFold(5, shuffle=True, random_state=0).split(X):
         A, B = map(StandardScaler().fit(X[train]).transform, (X[train], X[test]))
         ours, peer = Regressor(), GridSearchCV(KNeighborsRegressor(), GRID, scoring="neg_mean_squared_error")
         for fit, predict in (ours.learn_many, ours.predict_many), (peer.fit, peer.predict):
             fitting, (values, asking) = timed(fit, A, y[train])[1], timed(predict, B)
-            figures.append([np.sqrt(np.mean((values - y[test]) ** 2)), 1e3 * fitting, 1e6 * asking / len(B)])
+            runs.append([np.sqrt(np.mean((values - y[test]) ** 2)), 1e3 * fitting, 1e6 * asking / len(B)])
         estimates = ours.estimate_many(B)
-        covered.append(
-            [np.mean(abs(estimates.value - y[test]) <= 2 * estimates.spread), estimates.outside.mean()]
-        )
-        methods[ours.chosen.method] += 1
-    within, outside = np.mean(covered, axis=0)
-    print(f"{name} {X.shape}: {dict(methods)}, {within:.1%} within two spreads, {outside:.1%} outside")
-    for who, folds in ("openknn", figures[::2]), ("tuned K-NN", figures[1::2]):
-        error, (_, fitting, asking) = np.mean(folds, axis=0)[0], np.median(folds, axis=0)
-        print(f"   {who:11} RMSE {error:7.3f}   fit {fitting:6.1f} ms   {asking:5.1f} us a query")
+        covered.append(np.mean(abs(estimates.value - y[test]) <= 2 * estimates.spread))
+    runs = np.reshape(runs, (-1, 2, 3))
+    errors, times = runs[..., 0].mean(axis=0), np.median(runs[..., 1:], axis=0).T.ravel()
+    row(name, *figures(errors, ".3g"), *figures(times), f"{np.mean(covered):.0%}")
 
 
 if __name__ == "__main__":
+    heading("Data", "RMSE", "Peer", "Fit, ms", "Peer", "µs a query", "Peer", "Within two spreads")
     compare("diabetes", *load_diabetes(return_X_y=True))
-    compare("trump approval", *table(datasets.TrumpApproval()))
+    compare("Trump approval", *table(datasets.TrumpApproval()))
     compare("chick weights", *table(datasets.ChickWeights()))
-    compare("friedman 1", *make_friedman1(3_000, noise=1, random_state=0))
+    compare("Friedman 1", *make_friedman1(3_000, noise=1, random_state=0))

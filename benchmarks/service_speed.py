@@ -1,12 +1,11 @@
 """The server's speed beside its floors, on generated 128-d points.
 
-    python benchmarks/service_speed.py wire|stream|durable|clients|restart
+    python benchmarks/service_speed.py wire|stream|restart
 
 The server runs on one core, and its clients on another.
 """
 
 import argparse
-import asyncio
 import json
 import multiprocessing
 import os
@@ -21,8 +20,9 @@ from typing import Any
 import msgspec
 import numpy as np
 import zmq
+from report import figures, heading, row
 
-from openknn import AsyncClient, Client, Recognizer
+from openknn import Client, Recognizer
 from openknn.service.process import ServerProcess
 
 WIDTH = 128
@@ -95,8 +95,9 @@ def wire(folder: str) -> None:
             lambda: client.recognize_many(queries),
             lambda: local.recognize_many(queries),
         )
-    print(f"one call {one * 500:.0f} us; in process {own * 500:.0f} us; round trip {trip * 500:.0f} us")
-    print(f"served / floor: one call {one / (own + trip):.2f}, a batch {many / own_many:.2f}")
+    heading("Call", "Served, µs a row", "In process", "Bare round trip", "Served over those two")
+    for call, total, *floors in ("`recognize`", one, own, trip), ("`recognize_many`", many, own_many, 0):
+        row(call, *figures(1e6 * np.array([total, *floors]) / len(queries)), f"{total / sum(floors):.2f}")
 
 
 def forward(source: str, sink: str, decode: Any) -> None:
@@ -142,6 +143,7 @@ def stream(folder: str) -> None:
     with served("--input", "pull", source, "--output", "push", sink) as (_, client):
         client.learn_many(*points(1_000))
         ours = Pump(source, sink)
+        heading("Messages", "Bare loop", "`recognize`", "`observe`, on disk")
         for number, (name, encode, rows, decode) in enumerate(spellings):
             asked, observed = (
                 [encode({"op": op, "x": x, "key": key}) for key, x in enumerate(rows)]
@@ -150,63 +152,9 @@ def stream(folder: str) -> None:
             ends = f"{source}{number}", f"{sink}{number}"
             with running(forward, *ends, decode):
                 times = best_times(partial(Pump(*ends), asked), partial(ours, asked), partial(ours, observed))
-            bare, recognize, observe = len(rows) / np.array(times)
-            print(
-                f"{name:17} bare {bare:7,.0f}/s  recognize {recognize:7,.0f}/s ({recognize / bare:.2f})"
-                f"  durable observe {observe:7,.0f}/s ({observe / bare:.2f})"
-            )
+            bare, *rates = len(rows) / np.array(times)
+            row(name, f"{round(bare, -3):,.0f}", *(f"{round(r, -3):,.0f} ({r / bare:.2f})" for r in rates))
         assert not client.stats()["errors"]
-    local = Recognizer()
-    local.learn_many(*points(1_000))
-    print(
-        f"one batch in process: {len(queries) / best_times(partial(local.recognize_many, queries))[0]:,.0f}/s"
-    )
-
-
-def durable(folder: str) -> None:
-    """Learning in batches, with a data folder and without."""
-
-    def learn(client: Client, X: np.ndarray, y: list[int], batch: int) -> None:
-        client.drop()
-        client.create()
-        for start in range(0, len(X), batch):
-            client.learn_many(X[start : start + batch], y[start : start + batch])
-
-    with served() as (_, on_disk), served("--memory") as (_, in_memory):
-        for batch, rows in ((100, 20_000), (1_000, 100_000)):
-            job = *points(rows), batch
-            disk, memory = best_times(
-                partial(learn, on_disk, *job), partial(learn, in_memory, *job), rounds=2
-            )
-            print(f"batches of {batch}: {rows / disk:,.0f} rows/s, {memory / disk:.2f} of the rate in memory")
-
-
-def clients(folder: str) -> None:
-    """50 connections, each with one call in flight, on a model of 10,000 points."""
-    queries, labels = points(200, seed=1)
-
-    async def calls(address: str, verb: str) -> list[float]:
-        times = []
-        async with AsyncClient(address) as client:
-            await client.ping()
-            for x, label in zip(queries, labels, strict=True):
-                start = perf_counter()
-                await (client.learn(x, label) if verb == "learn" else getattr(client, verb)(x))
-                times.append(perf_counter() - start)
-        return times
-
-    async def crowd(address: str, verb: str) -> list[list[float]]:
-        return await asyncio.gather(*(calls(address, verb) for _ in range(50)))
-
-    with served() as (server, client):
-        client.learn_many(*points(10_000))
-        for verb in ("recognize", "observe", "learn"):
-            start = perf_counter()
-            times = np.ravel(asyncio.run(crowd(server.address, verb)))
-            p50, p99 = np.percentile(times, [50, 99]) * 1e3
-            print(
-                f"{verb:9} {len(times) / (perf_counter() - start):,.0f}/s  p50 {p50:.1f} ms  p99 {p99:.1f} ms"
-            )
 
 
 def restart(folder: str) -> None:
@@ -223,20 +171,17 @@ def restart(folder: str) -> None:
                 waits += best_times(partial(client.learn_many, *next(batches)), rounds=1)
             return waits
 
-        usual, last, meanwhile = *np.split(waits_until(2), [-1]), waits_until(1)
-        print(
-            f"a write takes {np.median(usual) * 1e3:.1f} ms, at worst {max(usual):.2f} s without a snapshot,"
-        )
-        print(f"{last[0]:.2f} s when one begins, and at worst {max(meanwhile):.2f} s while it is written")
+        longest = max(waits_until(2)[-1], *waits_until(1))
         waits_until(2)
         server.kill()
         seconds = best_times(lambda: (server.start(), client.recognize(np.ones(WIDTH))), rounds=1)[0]
-        print(f"first verdict {seconds:.1f} s after a kill, with {len(client):,} points")
-        print(f"forgetting a class takes {best_times(partial(client.forget, 0), rounds=1)[0]:.1f} s")
+        forgetting = best_times(partial(client.forget, 0), rounds=1)[0]
+    heading("First verdict after a kill", "Slowest write during a snapshot", "`forget`")
+    row(f"{seconds:.1f} s", f"{1e3 * longest:.0f} ms", f"{forgetting:.1f} s")
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (wire, stream, durable, clients, restart)}
+    measures = {measure.__name__: measure for measure in (wire, stream, restart)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=measures)
     os.sched_setaffinity(0, CORES[:1])

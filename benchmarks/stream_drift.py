@@ -8,6 +8,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+from report import figures, heading, row
 from river import neighbors
 from river.datasets import synth
 
@@ -52,7 +53,7 @@ def synthetic():
 def streams(folder):
     for name, stream in synthetic().items():
         rows, labels = zip(*itertools.islice(stream, ROWS), strict=True)
-        yield name, np.array([list(row.values()) for row in rows], float), [int(each) for each in labels]
+        yield name, np.array([list(x.values()) for x in rows], float), [int(each) for each in labels]
     if folder:
         z = np.load(folder / "keystroke.npz")
         X, y, sessions = (np.r_[z[f"{part}_train"], z[f"{part}_test"]] for part in ("X", "y", "session"))
@@ -73,8 +74,8 @@ def ours(X, y, **options):
 
 def peer(X, y, window):
     model, right = neighbors.KNNClassifier(engine=neighbors.LazySearch(window_size=window)), 0
-    for row, label in zip(X.tolist(), y, strict=True):
-        x = dict(enumerate(row))
+    for values, label in zip(X.tolist(), y, strict=True):
+        x = dict(enumerate(values))
         right += model.predict_one(x) == label
         model.learn_one(x, label)
     return 100 * right / len(y)
@@ -83,9 +84,10 @@ def peer(X, y, window):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder that holds keystroke.npz")
-    print(f"{'':24}{'drift':>8}{'ageing':>8}", *(f"river {w:<5}" for w in WINDOWS), "last label")
+    windows = [f"river, {window:,}" for window in WINDOWS]
+    heading("Stream", "`drift=True`", f"and `half_life={CAP // 2}`", *windows, "Repeat the last label")
     for name, X, y in streams(parser.parse_args().data):
-        figures = [ours(X, y, drift=True), ours(X, y, drift=True, half_life=CAP // 2)]
-        figures += [peer(X, y, window) for window in WINDOWS]
-        figures.append(100 * np.mean([a == b for a, b in itertools.pairwise(y)]))
-        print(f"{name:24}" + "".join(f"{figure:8.1f}" for figure in figures), flush=True)
+        shares = [ours(X, y, drift=True), ours(X, y, drift=True, half_life=CAP // 2)]
+        shares += [peer(X, y, window) for window in WINDOWS]
+        shares.append(100 * np.mean([a == b for a, b in itertools.pairwise(y)]))
+        row(name, *figures(shares))

@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 from quality_setup import main, read
+from report import heading, row
 
 import openknn
 
@@ -30,13 +31,14 @@ class Source:
 
 def seconds(call, *columns):
     start = time.process_time()
-    for row in zip(*columns, strict=True):
-        call(*row)
+    for arguments in zip(*columns, strict=True):
+        call(*arguments)
     return time.process_time() - start
 
 
 def verbs(sets):
     """CPU time a point, with all upkeep, on a model at its cap with a full buffer of novel points."""
+    heading("Set", "`recognize`", "`observe`", "`observe_many`", "`learn`")
     for name in sets:
         source, model = Source(name), openknn.Recognizer(max_points=CAP)
         for _ in range(2):
@@ -50,31 +52,24 @@ def verbs(sets):
                 seconds(model.observe_many, [source.rows(CALLS)[0]]),
                 seconds(model.learn, *source.rows(CALLS, known_only=True)),
             ]
-        novel = np.mean(model.recognize_many(source.rows(1_000)[0]).status == "novel")
-        print(
-            f"{name:10} recognize {1e6 * totals[0] / (CALLS * ROUNDS):5.1f} us;"
-            " observe {:.2f}x, observe_many {:.2f}x, learn {:.2f}x".format(*totals[1:] / totals[0]),
-            f"({novel:.0%} novel)",
-            flush=True,
-        )
+        multiples = [f"{multiple:.2f}x" for multiple in totals[1:] / totals[0]]
+        row(name, f"{1e6 * totals[0] / (CALLS * ROUNDS):.1f} µs", *multiples)
 
 
 def endless(sets):
-    """Half the points are learned and half observed, one at a time. A line for each tenth."""
+    """Half the points are learned and half observed, one at a time."""
+    heading("Set", "µs a point, over the tenths", "Peak MB after one tenth", "After all")
     for name in sets:
         source, model = Source(name), openknn.Recognizer(max_points=CAP)
+        times, peaks = [], []
         for _ in range(10):
             spent = 0
             for _ in range(ENDLESS // 10 // 200):
                 spent += seconds(model.learn, *source.rows(100, known_only=True))
                 spent += seconds(model.observe, source.rows(100)[0])
-            X, y = source.rows(2_000, known_only=True)
-            print(
-                f"{name:10} {1e7 * spent / ENDLESS:5.1f} us a point,"
-                f" peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1_024:.0f} MB,"
-                f" {len(model):,} points, accuracy {np.mean(model.recognize_many(X).candidate == y):.1%}",
-                flush=True,
-            )
+            times.append(1e7 * spent / ENDLESS)
+            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1_024)
+        row(name, f"{min(times):.1f} to {max(times):.1f}", peaks[0], peaks[-1])
 
 
 if __name__ == "__main__":

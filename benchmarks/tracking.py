@@ -15,6 +15,7 @@ import numpy as np
 import supervision as sv
 import trackers
 import trackeval
+from report import figures, heading, row
 
 from openknn import Tracker
 
@@ -107,19 +108,27 @@ def main() -> None:
         "OC-SORT": trackers.OCSORTTracker,
     }
     starts = {"openknn": ours} | {name: peer(kind) for name, kind in kinds.items()}
+    heading("Detections", *starts)
+    rates, ratios = [], []
     for title, (benchmark, names, detections) in SETS.items():
         sequences = {name: load(data / name, detections) for name in names}
         lengths = {name: len(frames) for name, frames in sequences.items()}
-        print(f"{title:22}  HOTA  IDF1  MOTA  frames/s")
-        for tracker, start in starts.items():
+        cells, seconds = [], []
+        for start in starts.values():
             with tempfile.TemporaryDirectory() as folder:
-                seconds = sum(
-                    run(start, frames, Path(folder, f"{name}.txt")) for name, frames in sequences.items()
+                seconds.append(
+                    sum(run(start, sequences[name], Path(folder, f"{name}.txt")) for name in names)
                 )
-                figures = "".join(
-                    f"{100 * value:6.1f}" for value in score(data, Path(folder), benchmark, lengths)
+                cells.append(
+                    " / ".join(figures(100 * np.array(score(data, Path(folder), benchmark, lengths))))
                 )
-            print(f"  {tracker:20}{figures}{sum(lengths.values()) / seconds:10,.0f}")
+        row(title, *cells)
+        rates.append(round(sum(lengths.values()) / seconds[0], -3))
+        ratios.append(min(seconds[1:]) / seconds[0])
+    print(
+        f"openknn tracks {min(rates):,.0f} to {max(rates):,.0f} frames a second,",
+        f"{min(ratios):.1f} to {max(ratios):.1f} times the fastest peer",
+    )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import supervision as sv
 import trackers
+from report import figures, heading, row
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
 from trackeval.metrics import HOTA
@@ -65,17 +66,14 @@ def hota(truth: list[np.ndarray], found: list[np.ndarray]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
-    print(f"{'':22}{'openknn':>10}{'ByteTrack':>10}{'OC-SORT':>10}")
+    heading("Sequence", "Detections", "openknn", "ByteTrack", "OC-SORT")
     for folder in sorted(parser.parse_args().data.glob("mot/KITTI-*-*")):
         truth, detections = read(folder / "gt.txt"), read(folder / "det.txt")
         numbers = range(1, int(truth[:, 0].max()) + 1)
         for name, rows in (("all", detections), ("sure", detections[detections[:, 6] > SURE])):
             true, frames = ([each[each[:, 0] == number] for number in numbers] for each in (truth, rows))
             peers = [peer(kind, frames) for kind in (trackers.ByteTrackTracker, trackers.OCSORTTracker)]
-            print(
-                f"{folder.name:16}{name:6}"
-                + "".join(f"{hota(true, each):10.1f}" for each in (ours(frames), *peers))
-            )
+            row(folder.name, name, *figures(hota(true, each) for each in (ours(frames), *peers)))
 
 
 if __name__ == "__main__":

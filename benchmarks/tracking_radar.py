@@ -3,8 +3,9 @@
 python benchmarks/tracking_radar.py
 """
 
+import argparse
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,23 +64,24 @@ def run(radar: Radar, seed: int, *, appearance: bool) -> np.ndarray:
 
 
 SCENES = {
-    "usual": Radar(),
-    "no clutter": Radar(clutter=0),
-    "heavy clutter": Radar(clutter=100),
-    "30% missed": Radar(detected=0.7),
-    "noisy": Radar(error=10),
-    "fast": Radar(speed=30, frames=40, acceleration=1),
-    "turning": Radar(acceleration=1.5),
-    "blurred looks": Radar(blur=0.8),
-    "useless looks": Radar(blur=20),
-    "two targets": Radar(targets=2),
+    "As described": Radar(),
+    "100 false blips a frame": Radar(clutter=100),
+    "30% misses": Radar(detected=0.7),
+    "Error above a step's length": Radar(error=10),
+    "Vectors drowned in noise": Radar(blur=20),
 }
 
 if __name__ == "__main__":
-    print(
-        f"{'5 runs each':15}{'switches':>18}{'blips followed':>18}{'false blips':>18}   (motion, appearance)"
+    from report import heading, row  # not on the path of the tests, which import the simulation
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--frames", type=int, default=Radar.frames)
+    arguments = parser.parse_args()
+    heading(
+        "Scene", "Switches, motion only", "With appearance", "Blips followed, motion only", "With appearance"
     )
-    for name, radar in SCENES.items():
-        plain, looks = (sum(run(radar, seed, appearance=on) for seed in range(5)) for on in (False, True))
-        shares = f"{plain[2] / plain[1]:9.1%}{looks[2] / looks[1]:9.1%}"
-        print(f"{name:15}{plain[0]:9}{looks[0]:9}{shares}{plain[3]:9}{looks[3]:9}")
+    for name, scene in SCENES.items():
+        radar, seeds = replace(scene, frames=arguments.frames), range(arguments.runs)
+        plain, looks = (sum(run(radar, seed, appearance=on) for seed in seeds) for on in (False, True))
+        row(name, plain[0], looks[0], f"{plain[2] / plain[1]:.1%}", f"{looks[2] / looks[1]:.1%}")
