@@ -2,7 +2,8 @@
 
 A code is a row of 4-byte words. A block holds the codes of `BLOCK` points word by word, so that one load
 gives the same word of them all. Word 0 of a code, and of a prepared query, is its error: a guess is
-never further from the true distance than the sum of the two errors.
+never further from the true distance than the sum of the two errors. Guesses are written less the code's
+error, so that one comparison with a query's limit and error rules a point out.
 """
 
 from collections.abc import Callable
@@ -17,8 +18,11 @@ from openknn.search.lanes import BLOCK, STRIP, load_block, load_rest, load_strip
 from openknn.search.native import Floats, FunctionType, Pointer, as_bytes, as_ints
 from openknn.search.processor import BYTE_BIAS, QUERY_LEVELS
 
-ERROR, SCALE, NORM, VALUES = range(4)  # the words of a code; its values take all the rest
-OFFSET = -1  # a prepared query has one more word, in front
+ERROR, NORM, VALUES = range(3)  # the words of a code; its values take all the rest
+STEP = NORM  # a Manhattan code's spacing; a Euclidean one keeps it in the low half of its error
+OFFSET, SCALE = -1, -2  # a prepared Euclidean query has two more words, in front
+
+_LOW_HALF = 0xFFFF
 
 ENCODE = FunctionType(types.void, Floats, Floats, types.int64, Floats)  # point, centre, width, code
 GUESS = FunctionType(types.void, Floats, types.int64, types.int64, Floats, Floats)  # see `_guess_euclidean`
@@ -61,11 +65,22 @@ def _step(point: Pointer, centre: Pointer, width: int, levels: float) -> float:
 # Euclidean distance: both sides are rounded to bytes, and |q - x| is within e_q + e_x of |q' - x'|.
 
 
+@helper(strict=True, inline=True)
+def add_error(code: Pointer, error: float) -> None:
+    """Widen a Euclidean code's error, and keep the step that lies in its low half."""
+    step = as_ints(code)[ERROR] & _LOW_HALF
+    code[ERROR] += error
+    as_ints(code)[ERROR] = (as_ints(code)[ERROR] + _LOW_HALF & ~_LOW_HALF) | step
+
+
 @helper(strict=True)
 def _round_to_bytes(
     point: Pointer, centre: Pointer, width: int, code: Pointer, levels: float, bias: int
 ) -> int:
-    step = _step(point, centre, width, levels)
+    code[ERROR] = _step(point, centre, width, levels)
+    half = as_ints(code)[ERROR] + _LOW_HALF >> 16  # rounded up to the 16 bits of a bfloat16
+    as_ints(code)[ERROR] = half << 16
+    step = code[ERROR]
     inverse = np.float32(1) / step
     errors, squares, sums = lanes.strip_of(0.0), lanes.strip_of(0), lanes.strip_of(0)
     for j in range(0, width, STRIP):
@@ -79,7 +94,8 @@ def _round_to_bytes(
     square = np.float32(lanes.total(squares))
     # Float32 rounding moves a guess by under 5.5e-4 (|q'| + |x'|), and the rough root by under 4e-4 of it.
     code[ERROR] = step * (np.sqrt(lanes.total(errors)) + np.float32(1e-3) * np.sqrt(square)) + UNDERFLOW
-    code[SCALE], code[NORM] = step, square * step * step
+    as_ints(code)[ERROR] = (as_ints(code)[ERROR] + _LOW_HALF & ~_LOW_HALF) | half
+    code[NORM] = square * step * step
     return lanes.total(sums)
 
 
@@ -93,14 +109,21 @@ def _prepare_euclidean(point: Pointer, centre: Pointer, width: int, query: Point
     # Stored bytes are `BYTE_BIAS` too high; a dot product that starts from this offset undoes that.
     total = _round_to_bytes(point, centre, width, query, np.float32(QUERY_LEVELS), np.int64(0))
     as_ints(query)[OFFSET] = -BYTE_BIAS * total
-    query[SCALE] *= -2
+    query[SCALE] = np.float32(-2) * np.int32(as_ints(query)[ERROR] << 16).view(np.float32)
+
+
+@helper(inline=True)
+def guesses_from(products: Any, errors: Any, norms: Any, query: Pointer) -> Any:
+    """Guesses from lanes of dot products, and of the codes' first two words, the first as integers."""
+    steps = lanes.as_float_bits(errors << 16)
+    squares = lanes.multiply_add(lanes.to_floats(products) * steps, query[SCALE], norms + query[NORM])
+    return lanes.rough_root(lanes.greater(squares, 1e-37)) - lanes.as_float_bits(errors)
 
 
 @helper(inline=True)
 def _store_euclidean(products: Any, block: Pointer, query: Pointer, guesses: Pointer) -> None:
-    scales, norms = load_block(block + SCALE * BLOCK), load_block(block + NORM * BLOCK)
-    squares = lanes.multiply_add(lanes.to_floats(products) * scales, query[SCALE], norms + query[NORM])
-    lanes.store(guesses, lanes.rough_root(lanes.greater(squares, 1e-37)))
+    errors, norms = load_block(as_ints(block)), load_block(block + NORM * BLOCK)
+    lanes.store(guesses, guesses_from(products, errors, norms, query))
 
 
 @helper
@@ -179,11 +202,7 @@ def _encode_manhattan(point: Pointer, centre: Pointer, width: int, code: Pointer
         lanes.store_bytes(as_bytes(code + VALUES) + j, rounded)
         errors += lanes.magnitude(gaps - lanes.to_floats(rounded) * step)
         sizes += lanes.magnitude(gaps)
-    code[ERROR], code[SCALE], code[NORM] = (
-        lanes.total(errors) + _summing_error(sizes + errors, width),
-        step,
-        0,
-    )
+    code[ERROR], code[STEP] = lanes.total(errors) + _summing_error(sizes + errors, width), step
 
 
 @helper(strict=True)
@@ -206,12 +225,12 @@ def _guess_manhattan(blocks: Pointer, count: int, width: int, query: Pointer, gu
     words = VALUES + (width + 3 >> 2)
     for first in range(0, count, BLOCK):
         block = blocks + first * words
-        scales, sums = load_block(block + SCALE * BLOCK), lanes.block_of(0.0)
+        scales, sums = load_block(block + STEP * BLOCK), lanes.block_of(0.0)
         for word in range(VALUES, words):
             stored, values = load_block(as_ints(block) + word * BLOCK), query + (4 * word - 3 * VALUES)
             sums += _gap(stored << 24, scales, values[0]) + _gap(stored << 16, scales, values[1])
             sums += _gap(stored << 8, scales, values[2]) + _gap(stored, scales, values[3])
-        lanes.store(guesses + first, sums)
+        lanes.store(guesses + first, sums - load_block(block))
 
 
 @helper(strict=True)
@@ -242,7 +261,7 @@ def _encode_bits(point: Pointer, centre: Pointer, width: int, code: Pointer) -> 
         bits = _present(point + j, width - j) | _present(point + (j + STRIP), width - j - STRIP) << STRIP
         as_ints(code)[VALUES + (j >> 5)] = bits
         present += lanes.count_lanes(bits)
-    code[ERROR], code[SCALE], code[NORM] = 0, 0, present
+    code[ERROR], code[NORM] = 0, present
 
 
 @helper(inline=True)
@@ -278,15 +297,16 @@ def _bit_words(width: int) -> int:
     return VALUES + -(-width // 32)
 
 
+EUCLIDEAN = Codec(
+    _byte_words,
+    _encode_euclidean,
+    _prepare_euclidean,
+    _guess_euclidean,
+    _guess_four_euclidean,
+    measure_euclidean,
+)
 CODECS = {
-    "euclidean": Codec(
-        _byte_words,
-        _encode_euclidean,
-        _prepare_euclidean,
-        _guess_euclidean,
-        _guess_four_euclidean,
-        measure_euclidean,
-    ),
+    "euclidean": EUCLIDEAN,
     "manhattan": Codec(
         _byte_words, _encode_manhattan, _prepare_manhattan, _guess_manhattan, None, measure_manhattan
     ),

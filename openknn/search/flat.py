@@ -33,7 +33,7 @@ _SAMPLE = 32  # points that place a segment's centre
 _TILE = 128  # queries that share one pass over the codes
 _RUN_WORDS = 1 << 16  # codes that stay in the level-2 cache while a tile's queries take turns
 _PIECE_WORDS = 1 << 15  # codes that one query reads before it may turn back
-_GUESS_ROOM = SEGMENT + 64 + STRIP  # with padding, and the word in front of the first prepared query
+_GUESS_ROOM = 2 * SEGMENT + 64 + STRIP  # with padding, and the words in front of the first prepared query
 
 _FLAT = Struct(
     table=types.int64,
@@ -52,11 +52,14 @@ _call_encode, _call_guess = ENCODE.caller, GUESS.caller
 
 
 class Flat:
-    """Codes for every slot of a table, which reports its changes through `added` and `removed`."""
+    """Codes for every slot of a table, which reports its changes through `added` and `removed`.
+
+    With a `stop`, the slots from there on are left for `cover`.
+    """
 
     name = "flat"
 
-    def __init__(self, table: Table, codec: Codec) -> None:
+    def __init__(self, table: Table, codec: Codec, stop: int | None = None) -> None:
         self._table = table
         self._words = codec.words(table.width)
         self._blocks = Buffer(np.float32, (self._words, BLOCK))
@@ -84,7 +87,7 @@ class Flat:
             fixed_bytes=4 * (_GUESS_ROOM + 3 * STRIP),
             query_bytes=4 * query_words.py_func(table.width),
         )
-        self.added_many(0)
+        self.cover(0, table.size if stop is None else stop)
 
     def plan(self, k: int = 1, exact: bool = True) -> Plan:
         return self._plan
@@ -100,15 +103,17 @@ class Flat:
         self._encode(self.address, slot, stop, vacated)
 
     def added_many(self, start: int) -> None:
-        if self._capacity != self._table.capacity:
-            self.fit()
-        size = self._table.size
-        for segment in range(start // SEGMENT, -(-size // SEGMENT)):
-            first, stop = max(start, segment * SEGMENT), min(size, (segment + 1) * SEGMENT)
-            self._writes_left[segment] -= stop - first
+        self.cover(start, self._table.size)
+
+    def cover(self, start: int, stop: int) -> None:
+        """Take in the points of a range of slots."""
+        self.fit()
+        for segment in range(start // SEGMENT, -(-stop // SEGMENT)):
+            first, end = max(start, segment * SEGMENT), min(stop, (segment + 1) * SEGMENT)
+            self._writes_left[segment] -= end - first
             if self._writes_left[segment] < 0 and self._recentre(segment):
-                first = segment * SEGMENT
-            self._encode(self.address, first, stop, -1)
+                first, end = segment * SEGMENT, min(self._table.size, (segment + 1) * SEGMENT)
+            self._encode(self.address, first, end, -1)
 
     def removed(self, slot: int) -> None:
         """The point in `slot` is gone, and the table's last point has taken its place."""
@@ -120,7 +125,8 @@ class Flat:
 
     def fit(self) -> None:
         """Follow the table's capacity."""
-        capacity = self._table.capacity
+        if (capacity := self._table.capacity) == self._capacity:
+            return
         segments = -(-capacity // SEGMENT)
         self._blocks.resize(-(-capacity // BLOCK))
         self._fields.blocks = self._blocks.address
@@ -128,7 +134,8 @@ class Flat:
         self._fields.centres = self._centres.address
         self._writes_left = (self._writes_left + [0] * segments)[:segments]
         self._capacity = capacity
-        self._plan.grain = max(16, 30_000_000 // (capacity * self._words + 100_000))
+        self._plan.grain = grain_for(capacity * self._words)
+        self._plan.fields.tile = _TILE if capacity * self._words > 2 * _RUN_WORDS else 4
 
     def _recentre(self, segment: int) -> bool:
         """Move a segment's centre if its points have wandered off, and say whether it moved."""
@@ -143,6 +150,11 @@ class Flat:
             return False
         self._centres.array[segment] = centre
         return True
+
+
+def grain_for(words: int) -> int:
+    """The fewest queries that are worth a thread, if each reads so many words."""
+    return max(16, 30_000_000 // (words + 100_000))
 
 
 @helper(inline=True)
@@ -174,7 +186,7 @@ def _encode(address: int, start: int, stop: int, vacated: int) -> None:
 
 
 @helper(inline=True)
-def _guess_in_pieces(
+def guess_in_pieces(
     flat: Pointer, blocks: Pointer, count: int, width: int, query: Pointer, guesses: Pointer
 ) -> None:
     """Guess for one query, in the direction of this scan."""
@@ -200,7 +212,7 @@ def _scan_run(
         if group == 4:
             _call_guess(flat.guess_four, (blocks, count, width, prepared + i * pitch, guesses))
         else:
-            _guess_in_pieces(flat, blocks, count, width, prepared + i * pitch, guesses)
+            guess_in_pieces(flat, blocks, count, width, prepared + i * pitch, guesses)
         for j in range(group - 1, -1, -1):  # last first: sifting pads its guesses at the next ones' cost
             shortlist, slack = open_shortlist(lists + (i + j) * list_bytes), prepared[(i + j) * pitch + ERROR]
             shortlists.sift(
@@ -216,7 +228,7 @@ def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int
     """Offer every point to every query."""
     flat, guesses = _open_flat(open_plan(address).layout), as_floats(memory)
     size, width = open_table(flat.table).size, open_table(flat.table).width
-    run = SEGMENT if n_queries == 1 else SEGMENT // 4
+    run = SEGMENT if n_queries == 1 else SEGMENT // 2
     while n_queries > 1 and run > 64 and run * flat.words > _RUN_WORDS:
         run >>= 1
     # Each scan starts where the last one ended, on codes that are still in the cache.

@@ -9,6 +9,7 @@ import numpy as np
 
 from openknn import archive
 from openknn.errors import InputError, NotFoundError
+from openknn.search.adaptive import Adaptive
 from openknn.search.approximate import Approximate
 from openknn.search.buffer import Buffer
 from openknn.search.codes import CODECS, NARROW
@@ -61,7 +62,7 @@ class Index:
     (20, 2.0, 1.0)
     """
 
-    _layout: Flat | KDTree | Approximate
+    _layout: Flat | Adaptive | KDTree | Approximate
 
     def __init__(
         self,
@@ -293,7 +294,8 @@ class Index:
         return index
 
     def _start_flat(self) -> None:
-        self._layout = Flat(self._table, CODECS[self.distance])
+        adapts = self.distance == "euclidean" and self._goal in ("flat", "kdtree")
+        self._layout = Adaptive(self._table) if adapts else Flat(self._table, CODECS[self.distance])
         self._move_at = self._goal_size
 
     def _move_over(self, sample_now: bool = False, state: archive.State | None = None) -> None:

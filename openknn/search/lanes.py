@@ -188,6 +188,12 @@ def greater(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+@_operation(lambda lanes: Lanes(types.int32, lanes.count))
+def ones_where_at_most(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
+    """1 in each lane where `a <= b`, and 0 in the others."""
+    return builder.zext(builder.fcmp_ordered("<=", a, b), ir.VectorType(_I32, lanes.count))
+
+
 @_operation()
 def multiply_add(builder: Any, lanes: Lanes, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once where the processor can."""
@@ -198,6 +204,12 @@ def multiply_add(builder: Any, lanes: Lanes, a: Any, b: Any, c: Any) -> Any:
 def interleave(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
     """Twice as many lanes, taken from `a` and `b` in turn."""
     return shuffle(builder, a, b, [i // 2 + i % 2 * lanes.count for i in range(2 * lanes.count)])
+
+
+@_operation()
+def add_pairs(builder: Any, lanes: Lanes, a: Any, b: Any) -> Any:
+    """The sums of neighbouring integer lanes: those of `a`, and then those of `b`."""
+    return builder.add(*(shuffle(builder, a, b, range(start, 2 * lanes.count, 2)) for start in (0, 1)))
 
 
 @_operation()
@@ -249,8 +261,8 @@ def greatest(builder: Any, lanes: Lanes, values: Any) -> Any:
 
 @intrinsic
 def first_lane(typing: Any, mask: Any) -> Any:
-    """The lowest lane that is set in a comparison's result, which must not be zero."""
-    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], _I1(1))
+    """The lowest lane that is set in a comparison's result, or 64 if none is."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], _I1(0))
 
 
 @intrinsic

@@ -198,7 +198,8 @@ def on_stack(typing: Any, size: Any) -> Any:
     """The address of a constant number of bytes, which last until the function returns."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        memory = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(8), size.literal_value))
+        with builder.goto_entry_block():  # numba's own `alloca_once` would clear them at every call
+            memory = builder.alloca(ir.ArrayType(ir.IntType(8), size.literal_value))
         memory.align = CACHE_LINE
         return builder.ptrtoint(memory, _I64)
 

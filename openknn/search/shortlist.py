@@ -4,15 +4,13 @@ Each entry has a lower and an upper bound on its distance. The k-th smallest upp
 and a point whose lower bound lies beyond it is out. True distances are measured last, for the few left.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import types
 
 from openknn.jit import helper
 from openknn.search import lanes
 from openknn.search.codes import MEASURE, NO_ERRORS
-from openknn.search.lanes import BLOCK, STRIP, load_block
+from openknn.search.lanes import BLOCK, load_block
 from openknn.search.native import (
     CACHE_LINE,
     Floats,
@@ -25,7 +23,9 @@ from openknn.search.native import (
     clear,
     copy,
     floats_on_stack,
+    on_stack,
 )
+from openknn.search.selection import FAR, NAN, kth_bound, list_within, rough_kth
 from openknn.search.table import open_table, point_at, prefetch_point
 
 _SHORTLIST = Struct(
@@ -54,8 +54,8 @@ _call_measure = MEASURE.caller
 
 _HEADER = (_SHORTLIST.size + CACHE_LINE - 1) & -CACHE_LINE
 _FEW = 192  # up to this many entries, ranking by counting beats sorting
-_NAN: Any = np.float32(np.nan)  # pads vectors: it fails every comparison
-_FAR = np.float32(3e38)
+_PIECE = 4096  # guesses that are held against one limit
+_PLACES_BYTES = 4 * (_PIECE + 4)
 
 
 @helper(inline=True)
@@ -80,26 +80,6 @@ def start(address: int, table_address: int, measure: int, query: Pointer, k: int
 
 
 @helper(strict=True)
-def kth_bound(values: Pointer, count: int, k: int) -> float:
-    """A number that at least k, and not many more, of `count` >= k values do not exceed."""
-    lanes.store(values + count, lanes.block_of(_NAN))
-    lows, highs = lanes.block_of(_FAR), lanes.block_of(-_FAR)
-    for i in range(0, count, BLOCK):
-        lows, highs = lanes.lesser(load_block(values + i), lows), lanes.greater(load_block(values + i), highs)
-    low, high = lanes.least(lows), lanes.greatest(highs)
-    if k == 1:
-        return low
-    for _ in range(14):
-        middle, within = low + (high - low) * np.float32(0.4), 0
-        for i in range(0, count, BLOCK):
-            within += lanes.count_lanes(load_block(values + i) <= middle)
-        low, high = (middle, high) if within < k else (low, middle)
-        if np.uint64(within - k) <= np.uint64(k >> 3):
-            break
-    return high
-
-
-@helper(strict=True)
 def tighten(shortlist: Pointer) -> None:
     """Lower the limit as far as the entries' bounds allow, and drop the entries beyond it."""
     lower, upper, slots, limit = shortlist.lower, shortlist.upper, shortlist.slots, shortlist.limit
@@ -115,27 +95,31 @@ def tighten(shortlist: Pointer) -> None:
 
 
 @helper(inline=True)
-def _true_distance(shortlist: Pointer, slot: int) -> float:
-    table = open_table(shortlist.table)
-    point = point_at(table, slot, floats_on_stack(table.room))
-    return _call_measure(shortlist.measure, (point, shortlist.query, table.width))
+def _true_distance(shortlist: Pointer, slot: int, room: Pointer) -> float:
+    point = point_at(open_table(shortlist.table), slot, room)
+    return _call_measure(shortlist.measure, (point, shortlist.query, shortlist.width))
 
 
 @helper(strict=True)
 def measure(shortlist: Pointer, cutoff: float) -> None:
     """Replace bounds by true distances, for the entries whose upper bound is at most `cutoff`."""
-    lower, upper, slots, width = shortlist.lower, shortlist.upper, shortlist.slots, shortlist.width
-    chosen, count = as_ints(shortlist.spare), 0
+    lower, upper, slots, table = (
+        shortlist.lower,
+        shortlist.upper,
+        shortlist.slots,
+        open_table(shortlist.table),
+    )
+    chosen, count, room = as_ints(shortlist.spare), 0, floats_on_stack(table.room)
     for i in range(shortlist.count):
         chosen[count] = i
         count += (lower[i] < upper[i]) & (upper[i] <= cutoff)
-    ahead = 2 + 1024 // (width + 64)
+    ahead = 2 + 1024 // (shortlist.width + 64)
     for turn in range(-ahead, count):
         if turn + ahead < count:
-            prefetch_point(open_table(shortlist.table), np.int64(slots[chosen[turn + ahead]]))
+            prefetch_point(table, np.int64(slots[chosen[turn + ahead]]))
         if turn >= 0:
             i = chosen[turn]
-            lower[i] = upper[i] = _true_distance(shortlist, np.int64(slots[i]))
+            lower[i] = upper[i] = _true_distance(shortlist, np.int64(slots[i]), room)
 
 
 @helper(strict=True)
@@ -146,7 +130,7 @@ def _sort(shortlist: Pointer) -> None:
     if count <= _FEW:  # place each entry by how many are nearer, which leaves only ties to the loop below
         unsorted, old_slots = shortlist.upper, as_ints(shortlist.spare)
         ties = old_slots + count
-        lanes.store(unsorted + count, lanes.block_of(_NAN))
+        lanes.store(unsorted + count, lanes.block_of(NAN))
         copy(old_slots, slots, count)
         clear(ties, count)
         for i in range(count):
@@ -175,10 +159,13 @@ def settle(shortlist: Pointer) -> None:
     """Leave just the k nearest entries, in order, with their true distances as both bounds."""
     if shortlist.count > shortlist.k + 4 + (shortlist.k >> 2):
         tighten(shortlist)
-    if shortlist.width > 4 * STRIP:  # the surest entries' true distances often rule out the doubtful ones
+    is_costly = (
+        open_table(shortlist.table).to_point or (shortlist.count - shortlist.k) * shortlist.width > 1024
+    )
+    if is_costly:  # the surest entries' true distances often rule out the doubtful ones
         measure(shortlist, shortlist.limit)
         tighten(shortlist)
-    measure(shortlist, _FAR)
+    measure(shortlist, FAR)
     _sort(shortlist)
     count = shortlist.k if shortlist.k < shortlist.count else shortlist.count
     while count and shortlist.lower[count - 1] > shortlist.limit:
@@ -189,29 +176,37 @@ def settle(shortlist: Pointer) -> None:
         shortlist.last_id = shortlist.ids[shortlist.slots[count - 1]]
 
 
-@helper(strict=True, inline=True)
-def _first_limit(shortlist: Pointer, guesses: Pointer, count: int, errors: Pointer, words: int) -> float:
-    """Bound the k-th distance in a run, without its query's error, and without listing anything.
+@helper(inline=True)
+def strike_out(shortlist: Pointer, guesses: Pointer, count: int, slots: Pointer, base: int) -> None:
+    """Spoil the guesses for points that the query skips, and for the rest of a run's last block."""
+    if shortlist.groups:
+        groups, skipped = as_ints(shortlist.groups), np.int32(shortlist.skipped)
+        for i in range(count):
+            guesses[i] = NAN if groups[slots[i] if base < 0 else base + i] == skipped else guesses[i]
+    if count & BLOCK - 1:
+        lanes.store(guesses + count, lanes.block_of(NAN))
 
-    The run is dealt into about 4 k hands. Each hand's best is a different point, so the k-th of them will do.
-    """
-    best, hands = shortlist.spare, (4 * shortlist.k + 63) & -64
-    for hand in range(0, hands, BLOCK):
-        least = lanes.block_of(_FAR)
-        for first in range(hand, count, hands):
-            least = lanes.lesser(load_block(guesses + first) + load_block(errors + first * words), least)
-        lanes.store(best + hand, least)
-    return kth_bound(best, hands if hands < count else count, shortlist.k)
+
+@helper(inline=True)
+def take_back(shortlist: Pointer, start: int, stop: int) -> None:
+    """Drop the entries for a range of slots, which is about to be offered again. The limit stands."""
+    lower, upper, slots, kept = shortlist.lower, shortlist.upper, shortlist.slots, 0
+    for i in range(shortlist.count):
+        slot = slots[i]
+        lower[kept], upper[kept], slots[kept] = lower[i], upper[i], slot
+        kept += not start <= slot < stop
+    shortlist.count = kept
 
 
 @helper(strict=True, inline=True)
 def _measure_at_once(shortlist: Pointer, slot: int, guess: float, error: float) -> float:
     """A point's true distance, or NaN if it loses a tie with the k-th."""
     if error and shortlist.last_distance == 0 and shortlist.ids[slot] > shortlist.last_id:
-        return _NAN
-    distance = _true_distance(shortlist, slot) if error else guess
+        return NAN
+    room = floats_on_stack(open_table(shortlist.table).room)
+    distance = _true_distance(shortlist, slot, room) if error else guess
     return (
-        _NAN if distance == shortlist.last_distance and shortlist.ids[slot] > shortlist.last_id else distance
+        NAN if distance == shortlist.last_distance and shortlist.ids[slot] > shortlist.last_id else distance
     )
 
 
@@ -228,43 +223,46 @@ def sift(
 ) -> None:
     """List those of a run of points that may be near enough. This is the one scan's second half.
 
-    `errors` points to the first block of their codes, which are `words` long, and `slack` is the query's
-    error. Point i has the slot `base + i`, or `slots[i]` if `base` is negative.
+    The `guesses` are less their `errors`, which points to the first block of codes that are `words` long.
+    `slack` is the query's error. Point i has the slot `base + i`, or `slots[i]` if `base` is negative.
     """
-    if shortlist.groups:
-        groups, skipped = as_ints(shortlist.groups), np.int32(shortlist.skipped)
-        for i in range(count):
-            guesses[i] = _NAN if groups[slots[i] if base < 0 else base + i] == skipped else guesses[i]
-    if count & BLOCK - 1:
-        lanes.store(guesses + count, lanes.block_of(_NAN))
-    if shortlist.limit >= _FAR and shortlist.k <= count:
-        shortlist.limit = _first_limit(shortlist, guesses, count, errors, words) + slack
+    strike_out(shortlist, guesses, count, slots, base)
+    is_limit_fresh = shortlist.limit >= FAR and shortlist.k <= count
+    if is_limit_fresh:
+        shortlist.limit = rough_kth(guesses, count, errors, words, shortlist.k, shortlist.spare) + slack
     lower, upper, listed = shortlist.lower, shortlist.upper, shortlist.slots
-    reach = shortlist.limit + slack
-    for first in range(0, count, BLOCK):
-        block_errors = errors + first * words
-        passed = load_block(guesses + first) - load_block(block_errors) <= reach
-        if not passed:
-            continue
-        end = shortlist.count
-        while passed:
-            lane = lanes.first_lane(passed)
-            passed &= passed - 1
-            guess, error = guesses[first + lane], block_errors[lane] + slack
-            slot = slots[first + lane] if base < 0 else base + first + lane
-            if shortlist.is_crowded:
-                guess, error = _measure_at_once(shortlist, slot, guess, error), np.float32(0)
-                if not guess <= shortlist.limit:
-                    continue
-            lower[end], upper[end], listed[end] = guess - error, guess + error, slot
-            end += 1
-        shortlist.count = end
-        if end + BLOCK > shortlist.capacity or (shortlist.is_crowded and end > 2 * shortlist.k + 16):
-            tighten(shortlist)
-            if shortlist.is_crowded or 2 * shortlist.count > shortlist.capacity:  # ties, or loose bounds
-                settle(shortlist)
-                shortlist.is_crowded = 1
+    places = as_ints(on_stack(_PLACES_BYTES))
+    for first in range(0, count, _PIECE):
+        size, reach = _PIECE if first + _PIECE < count else count - first, shortlist.limit + slack
+        n_places = list_within(guesses + first, size, reach, places)
+        if n_places > 3 * shortlist.k + 32 and not is_limit_fresh:  # this run is nearer than those before
+            bound = rough_kth(guesses, count, errors, words, shortlist.k, shortlist.spare) + slack
+            shortlist.limit, is_limit_fresh = bound if bound < shortlist.limit else shortlist.limit, True
             reach = shortlist.limit + slack
+            n_places = list_within(guesses + first, size, reach, places)
+        end, is_crowded = shortlist.count, shortlist.is_crowded
+        full = 2 * shortlist.k + 16 if is_crowded else shortlist.capacity
+        for i in range(n_places):
+            place = first + places[i]
+            error = errors[(place & -BLOCK) * words + (place & BLOCK - 1)] + slack
+            least, slot = guesses[place] - slack, slots[place] if base < 0 else base + place
+            if is_crowded:
+                if least > shortlist.limit:
+                    continue
+                least, error = _measure_at_once(shortlist, slot, least, error), np.float32(0)
+                if not least <= shortlist.limit:
+                    continue
+            lower[end], upper[end], listed[end] = least, least + (error + error), slot
+            end += 1
+            if end >= full:
+                shortlist.count = end
+                tighten(shortlist)
+                if is_crowded or 2 * shortlist.count > shortlist.capacity:  # ties, or loose bounds
+                    settle(shortlist)
+                    is_crowded = shortlist.is_crowded = 1
+                    full = 2 * shortlist.k + 16
+                end = shortlist.count
+        shortlist.count = end
 
 
 @helper(inline=True)

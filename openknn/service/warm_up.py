@@ -56,6 +56,10 @@ def _search() -> None:
         store.remove_many([1, 2])
         store.search(rows[0])
         store.search_many(rows[:8])
+    thin, tight = np.tile(_points(2100), 64), _points(2100) + 1e3 * np.eye(8)[np.arange(2100) % 3]
+    for rows in (thin, tight):  # each has a layout of its own
+        store = openknn.Store()
+        store.remove(store.add_many(rows)[0])
 
 
 def _resolve() -> None:

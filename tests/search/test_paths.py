@@ -38,7 +38,9 @@ answers().tofile(sys.argv[1])
 sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", *sys.argv[2:]]))
 """
     recall_test = "test_approximate.py::test_the_recall_asked_for_is_delivered[0.9-10-anchors]"
-    tests = [f"{HERE}/{name}" for name in ("test_contract.py", "test_embedding.py", recall_test)]
+    tests = [
+        f"{HERE}/{name}" for name in ("test_contract.py", "test_layouts.py", "test_embedding.py", recall_test)
+    ]
     # Two targets that write to one cache at the same moment could pick the same name for a file.
     cache = Path(os.environ.get("NUMBA_CACHE_DIR", HERE / "__pycache__"), path)
     variables = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(cache)}

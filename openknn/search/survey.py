@@ -1,0 +1,113 @@
+"""The survey that chooses a layout for the exact scan, in short steps between which the table may change.
+
+No copy of a point outlasts a step, so none can outlast the point's removal.
+"""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from openknn.search.axes import leading_axes
+from openknn.search.clustered import Clustered
+from openknn.search.codes import EUCLIDEAN
+from openknn.search.costs import Sample
+from openknn.search.flat import Flat
+from openknn.search.projected import Projected
+from openknn.search.table import Table
+
+Layout = Flat | Projected | Clustered
+
+FEWEST_POINTS = 2048
+
+_PROBES, _USUAL_K = 32, 24
+_VALUES_A_STEP = 1 << 26  # that the probes' searches cover
+_CACHED_BYTES = 1 << 20  # a scan of fewer is too quick for axes to pay
+_GAIN = 0.8  # a new layout must cost at most this share of the present one
+_STALE = 1.4  # axes that cost this many times what they did are fitted again
+
+
+class _Option(NamedTuple):
+    cost: float
+    build: Callable[[], Layout]
+
+
+class Surveyor:
+    """Surveys one table, and remembers when axes were last fitted, as that is the costly part."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._surveys = table, 0
+        self._fitted_size, self._fitted_cost, self._surveys_at_fit = 0, math.inf, 0
+
+    def steps(self, layout: Layout) -> Iterator[Layout | None]:
+        """Yield None after each step, and at last the best layout: this one, or a new and empty one."""
+        table = self._table
+        self._surveys += 1
+        flat = partial(Flat, table, EUCLIDEAN, stop=0)
+        if table.size < FEWEST_POINTS:
+            yield layout if isinstance(layout, Flat) else flat()
+            return
+        rng = np.random.default_rng(self._surveys)
+        probes = rng.integers(table.size, size=_PROBES)
+        limits = yield from self._limits(layout, probes)
+        draw = partial(Sample, table, probes, limits, rng)
+        present, flat_cost, options, origin = self._weigh(layout, draw())
+        options.append(_Option(flat_cost if isinstance(layout, Flat) else _GAIN * flat_cost, flat))
+        if origin is not None and (counts := _axis_counts(table.size, table.width)):
+            axes = yield from leading_axes(table, origin, counts[-1], rng)
+            yield None
+            costs = draw().projected_costs(origin, axes, counts)
+            (cost, usual_rest), count = min(zip(costs, counts, strict=True))
+            self._fitted_size, self._fitted_cost, self._surveys_at_fit = table.size, cost, self._surveys
+            options.append(_Option(cost, partial(Projected, table, origin, axes[:, :count], usual_rest)))
+        best = min(options, key=lambda option: option.cost)
+        yield best.build() if best.cost < _GAIN * present else layout
+
+    def _limits(self, layout: Layout, probes: np.ndarray) -> Generator[None, None, np.ndarray]:
+        """The distance at which a search ends for each probe."""
+        table, limits = self._table, np.empty(len(probes), np.float32)
+        step = _VALUES_A_STEP // (table.size * table.width) + 1
+        for first in range(0, len(probes), step):
+            slots = np.minimum(probes[first : first + step], table.size - 1)
+            limits[first : first + step] = layout.plan().search_many(table.points_in(slots), _USUAL_K)[1][
+                :, -1
+            ]
+            yield
+        return limits
+
+    def _weigh(self, layout: Layout, sample: Sample) -> tuple[float, float, list[_Option], np.ndarray | None]:
+        """The costs of the layout and of a flat one; clusters, if any; and the origin for axes, if due."""
+        size, width, options = self._table.size, self._table.width, []
+        present = flat_cost = sample.flat_cost()
+        if isinstance(layout, Clustered):
+            present = sample.clustered_cost(layout.centres, layout.reaches)
+        elif isinstance(layout, Projected):
+            origin, axes = layout.sketcher.origin, layout.sketcher.axes
+            present = sample.projected_costs(origin, axes, [axes.shape[1]])[0][0]
+            present = present if 2 * size > self._fitted_size else math.inf  # its axes now take too much room
+        if flat_cost > 1.25 * sample.scan_cost:
+            clusters = sample.clusters()
+            options.append(
+                _Option(sample.clustered_cost(*clusters), partial(Clustered, self._table, *clusters))
+            )
+        is_stale = isinstance(layout, Projected) and present > _STALE * self._fitted_cost
+        is_due = is_stale or size > 3 * self._fitted_size or self._surveys > self._surveys_at_fit + 4
+        may_pay = size * sample.scan_cost > _CACHED_BYTES and sample.blur_cost < min(
+            [present, flat_cost, *(option.cost for option in options)]
+        )
+        wants_axes = is_due and may_pay and 2 * sample.dimension() < width
+        return present, flat_cost, options, sample.origin if wants_axes else None
+
+
+def _axis_counts(size: int, width: int) -> list[int]:
+    """The numbers of axes to choose from. With the last value, their sketches fill whole words.
+
+    Sketches and axes together take up to an eighth of the points' bytes, less what codes and ids take
+    beyond a quarter. The work of one step grows with the width and the square of the count.
+    """
+    room = max(width / 2 - 36, width / 4) / (1 + 4 * width / size)
+    most = int(min(room + 1, 256, math.sqrt(2**27 / width))) & -4
+    depths = {4 * round(most / 4 / 1.25**step) for step in range(12)}
+    return sorted(depth - 1 for depth in depths if depth >= 8)
