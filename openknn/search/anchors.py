@@ -11,6 +11,7 @@ import numpy as np
 from openknn import archive
 from openknn.jit import direct
 from openknn.search import probing
+from openknn.search.buffer import Buffer
 from openknn.search.codes import CODECS, MEASURE
 from openknn.search.embedding import checked_points
 from openknn.search.flat import Flat
@@ -36,8 +37,9 @@ class Anchors:
     def __init__(self, table: Table, state: archive.State | None = None) -> None:
         self._table = table
         self._found, self._distance = np.empty(1, np.int64), np.empty(1, np.float32)
-        self._seat_one = direct(probing.seat, 0, 0, self._found, self._found)
-        self._follow_removal = direct(probing.follow_removal, 0, 0)
+        self._admit = direct(probing.admit, 0, 0, 0, 0, 0)
+        self._follow_removal = direct(probing.follow_removal, 0, 0, 0)
+        self._flow = Buffer(np.int32, rows=probing.BINS)  # arrivals less departures, by distance to anchor
         if state is None:
             self._start_afresh()
         else:
@@ -63,19 +65,25 @@ class Anchors:
 
     def needs(self, queries: np.ndarray, slots: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The probes and the reach that take each query to each of its `slots`; infinite past `most`."""
-        route, distances = self._router.plan().search_many(queries, min(most, len(self)))
-        rows, ranks = np.arange(len(queries))[:, None], np.full((len(queries), len(self)), -1, np.int32)
-        ranks[rows, route] = np.arange(route.shape[1])
-        ranks = ranks[rows, self._pages.cells_of(slots)]
-        reaches = probing.remoteness(distances)[rows, ranks]
-        return np.where(ranks < 0, np.inf, ranks + 1), np.where(ranks < 0, np.inf, reaches)
+        needs = probing.find_needs(self._anchors.address, queries, self._pages.cells_of(slots))
+        probes, reaches = np.where(needs[0] > most, np.inf, needs)
+        return probes, reaches
+
+    def take_shift(self) -> float:
+        """How many of the changes since the last call surely did not swap a point for its like.
+
+        Points are compared by their distance to their anchor, as in Kolmogorov and Smirnov's test.
+        """
+        nearer = self._flow.array.cumsum()
+        self._flow.array[:] = 0
+        return float((np.abs(nearer) + np.abs(nearer[-1] - nearer)).max())
 
     def added(self, slot: int) -> None:
         router, point = self._router.plan(), self._table.points_in(slot)
         router.search(router.address, point, self._found, self._distance, 1, np.inf, False, 0, 0)
         self._pages.reserve(1)
-        self._seat_one(self._pages.address, self._anchors.address, np.array([slot]), self._found)
         cell = self._found.item()
+        self._admit(self._pages.address, self._anchors.address, slot, cell, self._flow.address)
         self._history[cell, _ARRIVALS] += 1
         self._tend(cell)
 
@@ -85,11 +93,12 @@ class Anchors:
             return
         targets = self._route_range(start)
         self._seat(np.arange(start, self._table.size), targets)
+        probing.note_arrivals(self._pages.address, start, self._flow.address)
         np.add.at(self._history[:, _ARRIVALS], targets, 1)
         self._tend_all(np.unique(targets))
 
     def removed(self, slot: int) -> None:
-        cell, was_anchor = self._follow_removal(self._pages.address, slot)
+        cell, was_anchor = self._follow_removal(self._pages.address, slot, self._flow.address)
         if was_anchor and self._pages.counts[cell]:  # a removed point must not live on as an anchor
             self._move_anchor(cell, split=False)
         else:
@@ -103,6 +112,7 @@ class Anchors:
             "anchors": self._anchors.rows.array[: len(self)].copy(),
             "history": self._history[: len(self)].copy(),
             "cells": self._pages.cells_of(slice(self._table.size)),
+            "flow": self._flow.array.copy(),
         }
 
     def _restore(self, state: archive.State) -> None:
@@ -113,6 +123,8 @@ class Anchors:
         self._set_anchors(anchors)
         self._seat(np.arange(self._table.size), targets.astype(np.int64))
         self._history[: len(self)] = archive.checked(state["history"], "i4", len(self), 3)
+        if "flow" in state:
+            self._flow.array[:] = archive.checked(state["flow"], "i4", probing.BINS)
 
     @property
     def _history(self) -> np.ndarray:
@@ -139,6 +151,7 @@ class Anchors:
         for _ in range(_ROUNDS):
             self._set_anchors(_means(sample, self._route(sample)))
         self._seat(np.arange(size), self._route_range(0))
+        probing.note_arrivals(self._pages.address, 0, self._flow.address)
         self._history[: len(self), _BORN] = self._pages.counts[: len(self)]
         self._tend_all(np.arange(len(self)))
 
@@ -194,7 +207,7 @@ class Anchors:
             self._router.added(len(self) - 1)
 
         near = np.unique(self._route(centres, _NEIGHBOURS))
-        strays = np.empty(self._pages.counts[near].sum(), np.int64)
+        strays = np.empty(self._pages.counts[near].sum(), np.int32)
         count = probing.release_strays(self._pages.address, self._anchors.address, near, rivals, strays)
         self._reseat(np.concatenate([slots, strays[:count]]))
         for rival, size in zip(rivals, self._pages.counts[rivals], strict=True):

@@ -22,6 +22,8 @@ from openknn.search.table import Table
 _USUAL_K = 10  # the k by which real queries are judged
 _BATCH = 8  # audits that share one exact scan
 _FEWEST, _MOST = 128, 1024  # audits in a sample: below the first, search is exact
+_SITTING = 16  # a stored point's company: so many ids on either side of its own
+_SWAPS = 4  # changes that count as one, where they swap points for their like
 _MOST_PROBES, _MOST_DEPTH = 1024, 1536  # what an audit can see
 
 
@@ -30,6 +32,10 @@ class Approximate:
 
     Stored points are audited as the store changes. Real queries are audited too if they are shown to
     `watch`, and take over when they prove harder than the stored points.
+
+    A stored point is audited twice: with its company, the points that were added along with it, and apart
+    from them. Frames of one video make it easier than a later query. Words of one sentence, which are close
+    but lie in different cells, make it harder. Only real queries can tell which audit is the right one.
     """
 
     def __init__(
@@ -38,8 +44,9 @@ class Approximate:
         self.flat, self._table, self._recall, self.name = flat, table, recall, kind
         self.filter = (SignScan if kind == "lsh" else Anchors)(table, state and state["filter"])
         self._plans: dict[int, Plan] = {}
-        self._stored, self._asked = audits.no_needs(), audits.no_needs()  # samples, oldest first
+        self._stored = self._apart = self._asked = audits.no_needs()  # samples, oldest first
         self._waiting = np.empty((0, table.width), np.float32)  # queries for the next audit
+        self._unweighed = self._weigh_at = 0  # changes that `_changes` does not count yet, and their limit
         self._changes = self._audits = self._queries_to_skip = 0
         self._query_gap = 1
         self._shape = [1, 1]  # points and cells at the last audit
@@ -57,9 +64,10 @@ class Approximate:
 
     def measured_recall(self, k: int) -> tuple[float, int]:
         """The recall of audited queries at the effort now in use, and how many they are."""
-        sample = self._asked if len(self._asked) >= _FEWEST else self._stored
+        samples = [self._asked] if len(self._asked) >= _FEWEST else [self._stored, self._apart]
         effort = self._effort(k) if k <= MAX_K else None
-        return audits.recall_at(sample, k, effort)[0] if effort else 1.0, len(sample)
+        recalls = [audits.recall_at(sample, k, effort)[0] if effort else 1.0 for sample in samples]
+        return max(recalls) if self._is_watched else min(recalls), len(samples[0])
 
     def added(self, slot: int) -> None:
         self.flat.added(slot)
@@ -70,7 +78,7 @@ class Approximate:
         self.flat.added_many(start)
         self.filter.added_many(start)
         self._plans = {}  # the filter may have started afresh
-        self.audit_changes(self._table.size - start)
+        self._count_changes(self._table.size - start)
 
     def removed(self, slot: int) -> None:
         self.flat.removed(slot)
@@ -97,38 +105,54 @@ class Approximate:
         return {
             "filter": self.filter.state(),
             "stored": self._stored,
+            "apart": self._apart,
             "asked": self._asked,
             "counters": [self._changes, self._audits, self._queries_to_skip, self._query_gap],
+            "weighing": [self._unweighed, self._weigh_at],
             "shape": self._shape,
         }
 
     def _restore(self, state: archive.State) -> None:
         self._stored = archive.checked(state["stored"], "f4", None, MAX_K, len(Effort._fields))
+        self._apart = archive.checked(state.get("apart", self._stored), "f4", *self._stored.shape)
         self._asked = archive.checked(state["asked"], "f4", None, MAX_K, len(Effort._fields))
         self._changes, self._audits, self._queries_to_skip, self._query_gap = map(int, state["counters"])
+        self._unweighed, self._weigh_at = map(int, state.get("weighing", [0, 0]))
         size, cells = state["shape"]
         self._shape = [int(size), int(cells)]
-        are_sound = (self._stored >= 0).all() and (self._asked >= 0).all() and self._queries_to_skip >= 0
+        are_sound = all(
+            np.all(part >= 0) for part in (self._stored, self._apart, self._asked, self._queries_to_skip)
+        )
         if not are_sound or min(self._query_gap, *self._shape) < 1 or self._table.size <= MAX_K:
             raise ValueError("its audits hold impossible values")
+
+    @property
+    def _is_watched(self) -> bool:
+        return len(self._asked) > 0 or self._query_gap > 1
+
+    def _usual_effort(self, k: int) -> Effort | None:
+        """What stored points need: by the easier audit if real queries check on it, or else by both."""
+        efforts = [audits.least_effort(sample, k, self._recall) for sample in (self._stored, self._apart)]
+        if self._is_watched:
+            return min(filter(None, efforts), key=self._words_read, default=None)
+        return audits.covering(*efforts)
 
     def _effort(self, k: int) -> Effort | None:
         """None stands for exact search."""
         if len(self._stored) < _FEWEST:
             return None
-        effort = audits.least_effort(self._stored, k, self._recall)
+        effort = self._usual_effort(k)
         if effort and audits.falls_short(self._asked, k, effort, self._recall):
-            harder = audits.least_effort(self._asked, k, self._recall)
-            effort = harder and Effort(*map(max, effort, harder))
-        return effort if effort and self._pays_off(effort) else None
+            effort = audits.covering(effort, audits.least_effort(self._asked, k, self._recall))
+        words_in_all = self._shape[0] * CODECS["euclidean"].words(self._table.width)
+        return effort if effort and self._words_read(effort) < words_in_all else None
 
-    def _pays_off(self, effort: Effort) -> bool:
-        """Compare the words that either search reads. A word fetched from afar counts double."""
+    def _words_read(self, effort: Effort) -> float:
+        """The most that a search reads. A word fetched from afar counts double."""
         (size, cells), width = self._shape, self._table.width
-        byte_words = CODECS["euclidean"].words(width)
         scanned = size * min(effort.probes / cells, 1) * SIGNS.words(width)
         fetched = (effort.probes + effort.depth) * (width + 64)
-        return cells * byte_words + scanned + 2 * fetched < size * byte_words
+        return cells * CODECS["euclidean"].words(width) + scanned + 2 * fetched
 
     def _plan_for(self, effort: Effort) -> Plan:
         return Plan(
@@ -143,15 +167,21 @@ class Approximate:
         )
 
     def _count_changes(self, count: int) -> None:
-        self._changes += count
-        if self._changes >= _BATCH * self._changes_per_audit():
-            self.audit_changes(0)
+        self._unweighed += count
+        if self._unweighed < self._weigh_at:
+            return
+        # Audits would be most of the cost of a change, and they age slowly while the data stays alike.
+        count, self._unweighed = self._unweighed, 0
+        if len(self._stored) >= self._sample_size():
+            count = math.ceil(min(count, max(count / _SWAPS, self.filter.take_shift())))
+        self.audit_changes(count)
+        self._weigh_at = _BATCH * self._changes_per_audit()
 
     def _sample_size(self) -> int:
         return min(max(self._table.size // 16, 2 * _FEWEST), _MOST)
 
     def _changes_per_audit(self) -> int:
-        """The sample is renewed in the time that half as many changes are made as there are points."""
+        """The sample is renewed in the time that half as many changes are counted as there are points."""
         return 4 if len(self._stored) < _FEWEST else max(self._table.size // (2 * self._sample_size()), 8)
 
     def audit_changes(self, count: int) -> None:
@@ -161,18 +191,23 @@ class Approximate:
         if due < _BATCH:
             return
         self._changes, self._audits, self._plans = 0, self._audits + 1, {}
+        self.filter.take_shift()  # these audits see all changes so far
         self._shape = [size, len(self.filter)]
         if size <= 2 * MAX_K:
-            self._stored = self._asked = audits.no_needs()
+            self._stored = self._apart = self._asked = audits.no_needs()
             return
-        slots = np.random.default_rng(self._audits).integers(size, size=due)
-        needs = self._audit(self._table.points_in(slots), slots)
-        self._stored = np.concatenate([self._stored, needs])[-self._sample_size() :]
+        needs, needs_apart = self._audit_stored(np.random.default_rng(self._audits).integers(size, size=due))
+        stored, kept = np.concatenate([self._stored, needs]), self._sample_size()
+        usual = audits.least_effort(stored, _USUAL_K, self._recall)
+        if usual and audits.falls_short(stored[-_FEWEST // 2 :], _USUAL_K, usual, self._recall):
+            kept = 2 * _FEWEST  # the older audits tell of easier times
+        self._stored, self._apart = stored[-kept:], np.concatenate([self._apart, needs_apart])[-kept:]
         self._asked = self._asked[-(-due * len(self._asked) // (2 * self._sample_size())) :]
 
     def _audit_queries(self) -> None:
         queries, self._waiting = self._waiting, self._waiting[:0]
-        needs, effort = self._audit(queries, None), self._effort(_USUAL_K)
+        needs, _ = self._needs(queries, self.flat.plan().search_many(queries, MAX_K)[0])
+        effort = self._effort(_USUAL_K)
         have_changed = effort and audits.falls_short(needs, _USUAL_K, effort, self._recall)
         self._asked = np.concatenate([self._asked[: 0 if have_changed else None], needs])[-_MOST:]
         self._plans = {}
@@ -180,7 +215,7 @@ class Approximate:
 
     def _needs_more_queries(self) -> bool:
         """Audit every query at first, and for as long as the sample leaves their recall in doubt."""
-        usual = audits.least_effort(self._stored, _USUAL_K, self._recall)
+        usual = self._usual_effort(_USUAL_K)
         if usual is None or len(self._asked) == _MOST:
             return False
         if audits.falls_short(self._asked, _USUAL_K, usual, self._recall):  # they set the effort now
@@ -189,19 +224,31 @@ class Approximate:
             len(self._asked) < 4 * _BATCH or audits.recall_at(self._asked, _USUAL_K, usual)[0] < self._recall
         )
 
-    def _audit(self, queries: np.ndarray, own_slots: np.ndarray | None) -> np.ndarray:
-        """What each query needs to find each of its true neighbours, leaving out its own slot."""
-        truth = self.flat.plan().search_many(queries, MAX_K + 1)[0]
-        if own_slots is not None:
-            (truth,) = without_own(own_slots, truth)
-        truth = truth[:, :MAX_K]
+    def _audit_stored(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The needs of stored points, with their company and apart from it."""
+        queries, ids = self._table.points_in(slots), self._table.ids.array
+
+        def apart(found: np.ndarray) -> np.ndarray:
+            is_company = np.abs(ids[found] - ids[slots, None]) <= _SITTING
+            return np.take_along_axis(found, np.argsort(is_company, axis=1, kind="stable"), axis=1)
+
+        nearest = self.flat.plan().search_many(queries, MAX_K + 2 * _SITTING + 1)[0]
+        truth, truth_apart = without_own(slots, nearest)[0][:, :MAX_K], apart(nearest)[:, :MAX_K].copy()
+        both, ranked = self._needs(queries, np.hstack([truth, truth_apart]))
+        needs, needs_apart = np.split(both, 2, axis=1)
+        _find_ranks(truth_apart, apart(ranked), needs_apart[:, :, -1])
+        return needs, needs_apart
+
+    def _needs(self, queries: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each query needs to find each slot in its row of `truth`, and its candidates in order."""
         probes, reaches = self.filter.needs(queries, truth, _MOST_PROBES)
         # Rank the codes with more effort than a search will take. A point beyond even that has no rank.
         most, reach = (audits.generous(need, self._recall) for need in (probes, reaches))
         ranked = self.filter.candidates(max(int(most), 1), reach).search_many(queries, _MOST_DEPTH)[0]
         depths = np.where((probes <= most) & (reaches <= reach), np.inf, 0)
-        _find_ranks(truth, ranked, depths)
-        return np.stack([probes, reaches, depths], axis=2).astype(np.float32)
+        needs = np.stack([probes, reaches, depths], axis=2).astype(np.float32)
+        _find_ranks(truth, ranked, needs[:, :, -1])
+        return needs, ranked
 
 
 @kernel(allocates=False)

@@ -41,7 +41,7 @@ def falls_short(needs: np.ndarray, k: int, effort: Effort, target: float) -> boo
 
 def least_effort(needs: np.ndarray, k: int, target: float) -> Effort | None:
     """An effort at which the sample's recall safely meets the target, or None if it shows none."""
-    probes, reaches, depths = np.moveaxis(needs[:, :k], 2, 0)
+    probes, reaches, depths = np.moveaxis(needs[:, :k], 2, 0).copy()
     errors = [_mean_and_error(need <= _quantile(need, target))[1] for need in (reaches, depths)]
     error = max(*errors, (target * (1 - target) / probes.size) ** 0.5)
     allowed = 1 - target - _MARGIN * error
@@ -56,6 +56,11 @@ def least_effort(needs: np.ndarray, k: int, target: float) -> Effort | None:
     return effort if np.isfinite(effort).all() else None
 
 
+def covering(a: Effort | None, b: Effort | None) -> Effort | None:
+    """The least effort that is enough for both. None stands for exact search."""
+    return Effort(*map(max, a, b)) if a and b else None
+
+
 def generous(need: np.ndarray, target: float) -> float:
     """An effort that meets far more of these needs than the target asks, leaving aside the infinite ones."""
     return _quantile(np.where(np.isinf(need), 0, need), (3 + target) / 4)
@@ -63,7 +68,7 @@ def generous(need: np.ndarray, target: float) -> float:
 
 def _quantile(values: np.ndarray, share: float) -> float:
     place = min(int(share * values.size), values.size - 1)
-    return float(np.partition(values, place, axis=None)[place])
+    return float(np.sort(values, axis=None)[place])  # partitioning is slower, with so many ties
 
 
 def _mean_and_error(found: np.ndarray) -> tuple[float, float]:

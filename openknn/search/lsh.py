@@ -38,6 +38,9 @@ class SignScan(Flat):
     def needs(self, queries: np.ndarray, slots: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         return np.ones(slots.shape), np.zeros(slots.shape)
 
+    def take_shift(self) -> float:
+        return np.inf  # it cannot tell like from unlike, so every change counts
+
     def state(self) -> archive.State:
         used = -(-self._table.size // SEGMENT)
         return {

@@ -17,30 +17,46 @@ from openknn.search.table import open_table, point_at, prefetch_point, row_at
 _RUN = 4096  # guesses that are sifted together
 _WORDS_AHEAD = 1600  # how far prefetching runs ahead of the scan
 _WIDEST_GAP = np.float32(2)
+_STRAY_MARGIN = np.float32(2)  # standard errors by which a guess must show that a point stays
+
+BINS = 4096  # for squared distances: the top bits of a float, which give 16 bins to an octave
 
 
-def remoteness(distances: np.ndarray) -> np.ndarray:
-    """For rows of sorted distances to anchors, the `reach` at which `scan` probes each.
+@helper(strict=True, inline=True)
+def _remoteness(distance: float, nearest: float, rank: int) -> float:
+    """The `reach` at which `scan` probes a cell, whose anchor is at this distance and has this rank from 1.
 
     It is the relative gap to the nearest anchor, times the root of the rank. So a query deep inside a
     cell probes few others, and one between many cells probes many, but not without end.
     """
-    squares = distances * distances
-    with np.errstate(over="ignore"):
-        gaps = np.minimum((squares - squares[:, :1]) / (squares[:, :1] + np.float32(1e-37)), _WIDEST_GAP)
-    return gaps * np.sqrt(np.arange(1, distances.shape[1] + 1, dtype=np.float32))
+    gap = (distance * distance - nearest * nearest) / (nearest * nearest + np.float32(1e-37))
+    return (gap if gap < _WIDEST_GAP else _WIDEST_GAP) * np.sqrt(np.float32(rank))
+
+
+@kernel(strict=True)
+def find_needs(anchors_address: int, queries: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The probes and the reach that take each query to each of its `wanted` cells."""
+    anchors = open_table(anchors_address)
+    needs, distances = np.empty((2, *wanted.shape), np.float32), np.empty(anchors.size, np.float32)
+    for i in range(len(queries)):
+        query, nearest = as_floats(queries) + i * anchors.width, np.float32(np.inf)
+        for cell in range(anchors.size):
+            distances[cell] = measure_euclidean(row_at(anchors, cell), query, anchors.width)
+            nearest = min(nearest, distances[cell])
+        for j in range(wanted.shape[1]):
+            distance, rank = distances[wanted[i, j]], int64(0)
+            for cell in range(anchors.size):  # ties go to the lower number
+                rank += (distances[cell] < distance) | (distances[cell] == distance) & (cell <= wanted[i, j])
+            needs[0, i, j], needs[1, i, j] = rank, _remoteness(distance, nearest, rank)
+    return needs
 
 
 @helper(strict=True, inline=True)
 def _count_probes(route: Pointer, counts: Pointer, reach: float, wanted: int) -> int:
     """How many of the nearest cells to probe: those within `reach`, and more until they hold enough."""
-    nearest, held = route.lower[0] * route.lower[0], 0
+    held = 0
     for rank in range(route.count):
-        gap = (route.lower[rank] * route.lower[rank] - nearest) / (nearest + np.float32(1e-37))
-        if (
-            held >= wanted
-            and (gap if gap < _WIDEST_GAP else _WIDEST_GAP) * np.sqrt(np.float32(rank + 1)) > reach
-        ):
+        if held >= wanted and _remoteness(route.lower[rank], route.lower[0], rank + 1) > reach:
             return rank
         held += counts[route.slots[rank]]
     return route.count
@@ -107,14 +123,42 @@ def seat(address: int, anchors_address: int, slots: np.ndarray, targets: np.ndar
 
 
 @helper(inline=True)
+def _square(pages: Pointer, seat: int) -> float:
+    """A point's squared distance to its anchor, to two digits."""
+    return as_floats(cells.column(pages, seat))[signs.SIZES * BLOCK]
+
+
+@helper(inline=True)
+def _bin(pages: Pointer, slot: int) -> int:
+    return cells.column(pages, int64(pages.seat_of[slot]))[signs.SIZES * BLOCK] >> 19 & BINS - 1
+
+
+@helper(inline=True)
 def _is_anchor(pages: Pointer, seat: int) -> bool:
     return cells.column(pages, seat)[signs.SIZES * BLOCK] == 0
 
 
 @kernel(allocates=False)
-def follow_removal(address: int, slot: int) -> tuple[int, bool]:
+def note_arrivals(address: int, start: int, flow: int) -> None:
+    """Count the slots from `start` on into the histogram at `flow`."""
+    pages = open_pages(address)
+    for slot in range(start, open_table(pages.table).size):
+        as_ints(flow)[_bin(pages, slot)] += 1
+
+
+@kernel(allocates=False)
+def admit(address: int, anchors_address: int, slot: int, cell: int, flow: int) -> None:
+    """`seat` and `note_arrivals` for one point."""
+    pages = open_pages(address)
+    cells.insert(pages, cell, slot, row_at(open_table(anchors_address), cell))
+    as_ints(flow)[_bin(pages, slot)] += 1
+
+
+@kernel(allocates=False)
+def follow_removal(address: int, slot: int, flow: int) -> tuple[int, bool]:
     """Return the cell that lost a point, and whether that was the last point equal to its anchor."""
     pages = open_pages(address)
+    as_ints(flow)[_bin(pages, slot)] -= 1
     was_anchor = _is_anchor(pages, int64(pages.seat_of[slot]))
     cell = cells.follow_removal(pages, slot)
     page, count = first_page(pages, cell)
@@ -142,31 +186,50 @@ def renumber(address: int, old: int, new: int) -> None:
         page = pages.next_pages[page]
 
 
+@helper
+def _list_suspects(
+    pages: Pointer, cell: int, anchor: Pointer, rival: Pointer, room: Pointer, slots: Pointer
+) -> int:
+    """List the points of a cell that may be nearer to `rival` than to their anchor, to go by their codes."""
+    width, found = open_table(pages.table).width, 0
+    guesses, prepared = room, room + PAGE
+    signs.prepare(rival, anchor, width, prepared)
+    page, count = first_page(pages, cell)
+    while page >= 0:
+        signs.guess(pages.blocks + page * PAGE * pages.words, count, width, prepared, guesses)
+        for lane in range(count):
+            own = _square(pages, page * PAGE + lane)
+            slots[found] = pages.slot_at[page * PAGE + lane]
+            found += guesses[lane] <= own + _STRAY_MARGIN * signs.guess_error(own, width, prepared)
+        page, count = pages.next_pages[page], PAGE
+    return found
+
+
 @kernel(allocates=False)
 def release_strays(
     address: int, anchors_address: int, near: np.ndarray, rivals: np.ndarray, strays: np.ndarray
 ) -> int:
-    """Evict and list the points of the `near` cells that are nearer to a rival's anchor than to their own."""
+    """Evict and list the points of the `near` cells that are nearer to a rival's anchor than to their own.
+
+    Codes pick the points to be measured, so the odd one at a boundary may stay.
+    """
     pages, anchors, found = open_pages(address), open_table(anchors_address), 0
     table, width = open_table(pages.table), anchors.width
-    room = floats_on_stack(table.room)
+    room, point_room = floats_on_stack(PAGE + query_words(width)), floats_on_stack(table.room)
     for i in range(len(near)):
-        cell = near[i]
-        page, count = first_page(pages, cell)
-        while page >= 0:
-            slots = pages.slot_at + page * PAGE
-            for lane in range(count):
-                if lane + 6 < count:
-                    prefetch_point(table, int64(slots[lane + 6]))
-                point = point_at(table, int64(slots[lane]), room)
-                own, is_stray = measure_euclidean(point, row_at(anchors, cell), width), False
-                for j in range(len(rivals)):
-                    is_stray |= measure_euclidean(point, row_at(anchors, rivals[j]), width) < own
-                strays[found] = slots[lane]
-                found += is_stray
-            page, count = pages.next_pages[page], PAGE
-    for i in range(found):
-        cells.evict(pages, strays[i])
+        for j in range(len(rivals)):
+            anchor, rival = row_at(anchors, near[i]), row_at(anchors, rivals[j])
+            suspects = as_ints(strays) + found
+            count = _list_suspects(pages, near[i], anchor, rival, room, suspects)
+            for turn in range(count):
+                if turn + 6 < count:
+                    prefetch_point(table, int64(suspects[turn + 6]))
+                slot = int64(suspects[turn])
+                point = point_at(table, slot, point_room)
+                if measure_euclidean(point, rival, width) < measure_euclidean(point, anchor, width):
+                    cells.evict(pages, slot)
+                    strays[found] = slot
+                    found += 1
     return found
 
 

@@ -111,6 +111,12 @@ def guess(blocks: Pointer, count: int, width: int, query: Pointer, guesses: Poin
         lanes.store(guesses + first, against * scales * query[_STEP] + squares)
 
 
+@helper(inline=True)
+def guess_error(square: float, width: int, query: Pointer) -> float:
+    """The standard error of a guess for a point at this squared distance from the centre."""
+    return np.float32(1.5) * np.sqrt(square / np.float32(_n_bits(width))) * np.sqrt(query[_SQUARE])
+
+
 SIGNS = Codec(
     lambda width: _BITS + _n_bits.py_func(width) // 32,
     _encode,

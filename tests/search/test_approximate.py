@@ -2,6 +2,7 @@ import copy
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from openknn import Recognizer, Store
 from openknn.errors import DamagedFileError
@@ -17,6 +18,28 @@ def manifold(rng, count, shift=0.0, width=160, dimensions=10):
     latent[:, 0] += shift
     waves = np.random.default_rng(1).normal(size=(dimensions, width)) / dimensions**0.5
     return np.sin(latent @ waves + np.arange(width)).astype("f4")
+
+
+def bursts(rng, count):
+    """Twelve frames of each scene, one after another."""
+    X = np.repeat(manifold(rng, count), 12, axis=0)
+    return X + rng.normal(scale=0.01, size=X.shape).astype("f4")
+
+
+def unwatched(X, recall=0.9):
+    """An index that audits its own points only, as the Recognizer's does."""
+    index = Index(X.shape[1], recall=recall, kind="anchors")
+    index.add_many(X, np.arange(len(X)))
+    return index
+
+
+def replace(index, X):
+    """Slide the window over the rows of X, and return how many rounds of audits that took."""
+    size, first, before = len(index), index.ids.max() + 1, index.layout_state()["counters"][1]
+    for id, x in enumerate(X, first):
+        index.add(x, id)
+        index.remove(id - size)
+    return index.layout_state()["counters"][1] - before
 
 
 def filled(X, kind, recall=0.9):
@@ -39,11 +62,66 @@ def test_the_recall_asked_for_is_delivered(rng, kind, recall, k):
 
 @each_kind
 def test_recall_holds_for_queries_unlike_the_stored_points(rng, kind):
-    X = np.repeat(manifold(rng, 1000), 12, axis=0)  # a stored point's neighbours are just its own burst
-    X += rng.normal(scale=0.01, size=X.shape).astype("f4")
+    X = rng.permutation(bursts(rng, 1000))  # a stored point's neighbours are just its own burst
     Q = rng.normal(size=(400, X.shape[1])).astype("f4")
     store = filled(X, kind)
     assert naive.recall(np.array([store.search(q, 10).distances for q in Q]), Q, X) >= 0.885
+
+
+def test_points_stored_in_bursts_serve_later_queries_and_their_own(rng):
+    X = bursts(rng, 1000)
+    index = unwatched(X)
+    later, own = manifold(rng, 300), X[::40].copy()
+    assert 0.885 <= naive.recall(index.nearest_many(later, 10)[1], later, X) < 1
+    assert naive.recall(index.nearest_many(own, 10)[1], own, X) >= 0.885
+
+
+def test_words_of_one_sentence_do_not_raise_the_effort_for_later_sentences(rng):
+    vocabulary = rng.normal(scale=0.25, size=(40, 160)).astype("f4")
+    words = vocabulary[rng.integers(40, size=12_400)] + np.repeat(0.6 * manifold(rng, 1550), 8, axis=0)
+    X, Q = np.split(words, [12_000])
+    stores = [filled(rows, "anchors") for rows in (X, rng.permutation(X))]
+    ordered, shuffled = (naive.recall(store.search_many(Q, 10).distances, Q, X) for store in stores)
+    assert 0.885 <= ordered < shuffled - 0.015
+    assert stores[0].stats.recall >= 0.9
+
+
+def test_a_gallery_stored_class_by_class_is_searched_as_cheaply_as_a_shuffled_one(rng):
+    centres = rng.normal(size=(600, 160))
+    X, Q = (
+        (rows + rng.normal(scale=0.3, size=rows.shape)).astype("f4")
+        for rows in (np.repeat(centres, 20, axis=0), centres[:300])
+    )
+    stores = [filled(rows, "anchors") for rows in (X, rng.permutation(X))]
+    assert all(naive.recall(store.search_many(Q, 10).distances, Q, X) >= 0.885 for store in stores)
+    ordered, shuffled = (store._index._layout._effort(10) for store in stores)
+    assert ordered.probes * ordered.depth <= 2 * shuffled.probes * shuffled.depth
+
+
+def test_audits_are_rare_while_the_data_stays_alike_and_follow_when_it_gets_harder(rng):
+    index = unwatched(manifold(rng, 6000, dimensions=6))
+    steady = replace(index, manifold(rng, 3000, dimensions=6))
+    changing = replace(index, manifold(rng, 3000, dimensions=14))
+    assert 0 < 2 * steady < changing
+    X = index.rows("points", np.arange(6000))
+    Q = np.vstack([manifold(rng, 200, dimensions=dimensions) for dimensions in (6, 14)])
+    assert 0.885 <= naive.recall(index.nearest_many(Q, 10)[1], Q, X) < 1
+
+
+def test_needs_and_strays_agree_with_plain_distances_after_anchors_have_moved(rng):
+    index = unwatched(manifold(rng, 3000))
+    replace(index, manifold(rng, 4000, shift=1))
+    cells = index.layout_state()["filter"]
+    distances = cdist(index.rows("points", np.arange(3000)), cells["anchors"])
+    assert np.mean(distances.argmin(axis=1) == cells["cells"]) >= 0.99
+
+    slots = rng.integers(3000, size=(20, 30))
+    probes, reaches = index._layout.filter.needs(index.rows("points", np.arange(20)), slots, most=10)
+    wanted = np.take_along_axis(distances[:20], cells["cells"][slots], axis=1)
+    ranks = (distances[:20, None] <= wanted[:, :, None]).sum(axis=2)
+    gaps = np.minimum((wanted / distances[:20].min(axis=1, keepdims=True)) ** 2 - 1, 2)
+    assert np.array_equal(probes, np.where(ranks > 10, np.inf, ranks))
+    np.testing.assert_allclose(reaches, np.where(ranks > 10, np.inf, gaps * ranks**0.5), atol=1e-4)
 
 
 @each_kind
@@ -123,6 +201,16 @@ def test_a_saved_store_gives_the_same_answers(rng, kind, tmp_path):
     loaded = Store.load(tmp_path / "store")
     assert np.array_equal(loaded.search_many(Q).ids, store.search_many(Q).ids)
     assert loaded.stats == store.stats
+
+
+def test_a_file_without_the_later_records_is_searched_and_audited(rng):
+    X, Q = manifold(rng, 3000), manifold(rng, 100)
+    state = unwatched(X).state()
+    layout = state["layout"]
+    del layout["apart"], layout["weighing"], layout["filter"]["flow"]
+    index = Index.from_state(state)
+    assert 0.885 <= naive.recall(index.nearest_many(Q, 10)[1], Q, X) < 1
+    assert replace(index, manifold(rng, 400)) > 0
 
 
 def test_a_removed_point_does_not_live_on_as_an_audited_query(rng, tmp_path):
