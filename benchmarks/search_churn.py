@@ -6,6 +6,7 @@ so they and their efforts are kept in --cache.
 """
 
 import json
+from itertools import cycle
 from pathlib import Path
 
 from search_setup import K, race, read, set_parser
@@ -16,15 +17,15 @@ from search_peers import PEERS, Peer
 
 from openknn import Store
 
-STEPS, ROUNDS = 1000, 3
+QUERIES, STEPS = 1000, 3000
 
 
 class Window:
     """The first rows of a set are queries, the last arrive in the steps, and the rest are stored."""
 
     def __init__(self, X: np.ndarray) -> None:
-        self.Q, self.X = X[:STEPS], X[STEPS:]
-        self.stored = self.X[: -ROUNDS * STEPS]
+        self.Q, self.X = X[:QUERIES], X[QUERIES:]
+        self.stored = self.X[:-STEPS]
         exact = Store()
         exact.add_many(self.stored)
         self._kth = exact.search_many(self.Q, K).distances[:, -1:] * (1 + 1e-5)
@@ -36,17 +37,16 @@ class Window:
         return float(np.mean(valid & (distances <= self._kth)))
 
     def report(self, name: str, search, search_many, add, remove) -> None:
-        arrivals = iter(range(len(self.stored), len(self.X)))
-
         def slide():
-            for q, id in zip(self.Q, arrivals, strict=False):
+            for q, id in zip(cycle(self.Q), range(len(self.stored), len(self.X))):
                 search(q)
                 remove(id - len(self.stored))
                 add(id, self.X[id])
 
         recall = self.recall(search_many(self.Q))
-        query, batch = race(lambda: [search(q) for q in self.Q], lambda: search_many(self.Q)) / STEPS
-        step = f"{race(slide, rounds=ROUNDS)[0] / STEPS:5.0f} us" if add else "    -"
+        query, batch = race(lambda: [search(q) for q in self.Q], lambda: search_many(self.Q)) / QUERIES
+        # One mean over all steps: the best of several rounds could miss upkeep that comes now and then.
+        step = f"{race(slide, rounds=1)[0] / STEPS:5.0f} us" if add else "    -"
         print(
             f"{name:14} recall {recall:.3f}  query {query:4.0f} us  batch {batch:4.0f} us  step {step}",
             flush=True,

@@ -39,6 +39,7 @@ class Anchors:
         self._found, self._distance = np.empty(1, np.int64), np.empty(1, np.float32)
         self._admit = direct(probing.admit, 0, 0, 0, 0, 0)
         self._follow_removal = direct(probing.follow_removal, 0, 0, 0)
+        self._renumber = direct(probing.renumber, 0, 0, 0)  # compiled now, so that no removal stalls for it
         self._flow = Buffer(np.int32, rows=probing.BINS)  # arrivals less departures, by distance to anchor
         if state is None:
             self._start_afresh()
@@ -226,7 +227,7 @@ class Anchors:
         )
         self._router.added(cell)
         self._router.removed(self._anchors.remove(last))
-        probing.renumber(self._pages.address, last, cell)
+        self._renumber(self._pages.address, last, cell)
         self._reseat(slots)
 
 
