@@ -51,6 +51,23 @@ def find_needs(anchors_address: int, queries: np.ndarray, wanted: np.ndarray) ->
     return needs
 
 
+@helper(inline=True)
+def _shorten(route: Pointer, counts: Pointer, reach: float, wanted: int) -> None:
+    """Ask for fewer anchors, which spares measuring them, if bounds show that no more will be probed."""
+    nearest, rank = route.limit, 4
+    for i in range(route.count):
+        nearest = min(nearest, route.upper[i])
+    while rank < route.k:
+        gap = np.float32(reach / np.sqrt(rank) + 1e-3)  # `_remoteness` in reverse, with room for rounding
+        edge, within, held = nearest * np.sqrt(np.float32(1) + gap), 0, 0
+        for i in range(route.count):
+            within += route.lower[i] <= edge
+            held += counts[route.slots[i]] * (route.upper[i] <= edge)
+        if gap < _WIDEST_GAP and within < rank and held >= wanted:
+            route.k = rank
+        rank *= 2
+
+
 @helper(strict=True, inline=True)
 def _count_probes(route: Pointer, counts: Pointer, reach: float, wanted: int) -> int:
     """How many of the nearest cells to probe: those within `reach`, and more until they hold enough."""
@@ -107,6 +124,7 @@ def scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int)
     pages, route_bytes = open_pages(plan.layout), run_inner(plan, lists, list_bytes, n_queries, memory)
     for i in range(n_queries):
         shortlist, route = open_shortlist(lists + i * list_bytes), open_shortlist(memory + i * route_bytes)
+        _shorten(route, pages.counts, plan.reach, shortlist.k)
         shortlists.settle(route)
         probes = _count_probes(route, pages.counts, plan.reach, shortlist.k)
         _probe(pages, route, probes, shortlist, as_floats(memory + n_queries * route_bytes))

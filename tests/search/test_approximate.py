@@ -124,6 +124,15 @@ def test_needs_and_strays_agree_with_plain_distances_after_anchors_have_moved(rn
     np.testing.assert_allclose(reaches, np.where(ranks > 10, np.inf, gaps * ranks**0.5), atol=1e-4)
 
 
+@pytest.mark.parametrize("reach", [0.0, 0.5, 1.5, 5.0])
+def test_a_query_probes_just_the_cells_within_reach(rng, reach):
+    cells, Q = unwatched(manifold(rng, 6000))._layout.filter, manifold(rng, 20)
+    probes, reaches = cells.needs(Q, np.tile(np.arange(6000), (20, 1)), most=30)
+    for query, wanted in zip(Q, (probes <= 30) & (reaches <= reach), strict=True):
+        found = cells.candidates(30, reach).search_many(query[None], int(wanted.sum()))[0]
+        assert sorted(found[0]) == np.flatnonzero(wanted).tolist()
+
+
 @each_kind
 def test_data_without_structure_is_still_served(rng, kind):
     X, Q = rng.normal(size=(2, 3000, 64)).astype("f4")
