@@ -2,14 +2,19 @@
 
 Before a part changes anything, it logs the step that takes the change back: the undo logging of databases
 (Gray and Reuter 1993). A call that ends well empties the log, and any other plays it backwards.
+
+Readers do not take turns. Each thread has a lock of its own, its seat, which it holds while it reads. A
+writer closes the model to new readers, and then waits at each seat. Locks are taken by a plain `with`, so
+that Ctrl-C can leave none held.
 """
 
 import functools
 import os
 import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, MutableMapping, Sized
+from threading import get_ident
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from openknn.errors import OpenKNNError
@@ -72,6 +77,7 @@ class Transactional:
     """A model that threads may share, whose methods are marked `reading`, `peeking` or `changing`."""
 
     _waiting: Sized = ()  # what `_deliver` hands on once a change is final
+    _reads_at_once = True  # if not, all threads share one seat
 
     def __init__(self, undo: UndoLog) -> None:
         self._undo = undo
@@ -80,8 +86,10 @@ class Transactional:
         _owners.add(self)
 
     def _make_locks(self) -> None:
-        self._lock = threading.RLock()
-        self._write_lock: Any = self._lock
+        lock: Any = threading.RLock()
+        self._lock = self._write_lock = lock
+        self._seats: dict[int, Any] = defaultdict(threading.RLock if self._reads_at_once else lambda: lock)
+        self._is_open = False  # to readers; the first one sees to it that the model is whole
 
     def _mend(self) -> None:
         """After a rollback, make again whatever is derived from the things that it restored."""
@@ -103,33 +111,55 @@ class Transactional:
             )
         self._recover()
 
-
-def reading(
-    method: Callable[Concatenate[_Owner, _Arguments], _Result],
-) -> Callable[Concatenate[_Owner, _Arguments], _Result]:
-    """Run a method that changes nothing under its model's lock."""
-
-    @functools.wraps(method)
-    def call(self: _Owner, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def _wait_to_read(self, is_peeking: bool) -> bool:
+        """Return True once the model is open; or False, if this thread is inside a call already."""
+        if self._lock._is_owned():
+            if self._is_broken_off or (self._undo and not is_peeking):
+                self._prepare()
+            return False
+        if self._seats[get_ident()]._is_owned():  # the writer that has closed it is waiting for this thread
+            return False
         with self._lock:
             if self._is_broken_off or self._undo:
                 self._prepare()
-            return method(self, *args, **kwargs)
+            self._is_open = True
+        return True
+
+    def _out_of_seat(self, write: Callable[[], _Result]) -> _Result:
+        """Make a change inside a reading call. Two threads that kept their seats would deadlock."""
+        seat = self._seats[get_ident()]
+        held = seat._release_save()
+        try:
+            with self._lock:
+                try:
+                    return write()
+                finally:
+                    seat._acquire_restore(held)  # before another writer can begin
+        finally:
+            if not seat._is_owned():
+                seat._acquire_restore(held)
+
+
+def reading(
+    method: Callable[Concatenate[_Owner, _Arguments], _Result], is_peeking: bool = False
+) -> Callable[Concatenate[_Owner, _Arguments], _Result]:
+    """Run a method that changes nothing, not even working memory: beside other such, but beside no change."""
+
+    @functools.wraps(method)
+    def call(self: _Owner, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        while True:
+            with self._seats[get_ident()]:
+                if self._is_open:
+                    return method(self, *args, **kwargs)
+            if not self._wait_to_read(is_peeking):
+                return method(self, *args, **kwargs)
 
     return call
 
 
 def peeking(method: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Result]:
     """`reading`, for a size or the like, which is safe to read in the middle of a change too."""
-
-    @functools.wraps(method)
-    def call(self: _Owner) -> _Result:
-        with self._lock:
-            if self._is_broken_off:
-                self._recover()
-            return method(self)
-
-    return call
+    return reading(method, is_peeking=True)
 
 
 def changing(
@@ -139,7 +169,14 @@ def changing(
 
     @functools.wraps(method)
     def call(self: _Owner, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        seats = self._seats
+        if seats[get_ident()]._is_owned() and not self._lock._is_owned():
+            return self._out_of_seat(functools.partial(call, self, *args, **kwargs))
         with self._write_lock:
+            was_open, self._is_open = self._is_open, False
+            for seat in [*seats.values()] if len(seats) > 1 else ():
+                with seat:
+                    pass
             if self._is_broken_off or self._undo:
                 self._prepare()
             try:
@@ -151,6 +188,7 @@ def changing(
                 raise
             if self._waiting:
                 self._deliver()
+            self._is_open = was_open and not self._is_broken_off  # a callback's own change may have failed
         return result
 
     return call
@@ -159,11 +197,15 @@ def changing(
 def _take_over_from_lost_threads() -> None:
     """A forked child has only the thread that forked, so it takes back what the others had begun."""
     for owner in list(_owners):
+        seat = owner._seats[get_ident()]
         if owner._lock.acquire(blocking=False):
             owner._lock.release()
+            owner._seats.clear()
         else:
             owner._make_locks()
             owner._is_broken_off = True
+        if seat._is_owned():
+            owner._seats[get_ident()] = seat
 
 
 if hasattr(os, "register_at_fork"):

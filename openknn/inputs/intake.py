@@ -126,14 +126,15 @@ class Intake:
     def _checked(
         self, check: Callable[..., np.ndarray], values: Any, width: int | None, learning: bool
     ) -> np.ndarray:
-        named = as_named(values)
+        named, columns = as_named(values), self.columns
         if width is None:
+            columns = named.columns if named else None  # threads may be asking an empty model at once
             self.layout = Layout(named.columns, len(named.columns)) if named else None
             if named:
                 match(named.columns, named.columns)  # refuses a name that is used twice
         if named is None:
             return check(values, width)
-        names, values = self.columns or named.columns, named.select(self.columns)
+        names, values = columns or named.columns, named.select(columns)
         if learning:
             named.refuse_numbers_beside(names)
         with naming_columns(names):

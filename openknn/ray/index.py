@@ -28,7 +28,8 @@ class ShardedIndex:
     hold the `far` ones, which `extend` and `assign` write and `rows` reads.
     """
 
-    points = None  # see `rows`
+    source = None  # shards keep points
+    table_address = 0
 
     def __init__(
         self,
@@ -123,7 +124,6 @@ class ShardedIndex:
         return rows
 
     def search(self, point: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        self.watch(point[None])
         ids, distances = self.nearest_many(point[None], k, as_ids=True)
         return ids[0], distances[0]
 
@@ -149,9 +149,11 @@ class ShardedIndex:
             distances[piece] = np.take_along_axis(all_distances, order, 1)
         return ids if as_ids else self.slots_of(ids.ravel()).reshape(ids.shape), distances
 
-    def watch(self, queries: np.ndarray) -> None:
+    def let_pass(self, queries: np.ndarray) -> bool:
+        """Each shard takes its calls in turn, so it can audit them at once."""
         if self.recall < 1:
             self._ask_all("watch", queries)
+        return True
 
     def stats(self, k: int = 10) -> Stats:
         """The fullest shard's index, the lowest recall, and the totals of the rest."""

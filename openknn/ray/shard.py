@@ -13,6 +13,7 @@ import numpy as np
 
 from openknn import archive
 from openknn.errors import StorageError
+from openknn.search.compact import CompactIndex
 from openknn.search.index import Index, Stats
 from openknn.service import snapshots
 from openknn.service.forms import NOTHING, Form
@@ -59,7 +60,9 @@ class _Part:
 
 _REQUEST: Any = reduce(operator.or_, (operation.request for operation in _WRITES.values()))
 _READER = Reader(
-    (_KIND,), msgspec.msgpack.Decoder(list[_REQUEST]).decode, lambda _, state: _Part(Index.from_state(state))
+    (_KIND,),
+    msgspec.msgpack.Decoder(list[_REQUEST]).decode,
+    lambda _, state: _Part(CompactIndex.from_state(state)),
 )
 
 

@@ -8,6 +8,7 @@ from openknn.ray.index import ShardedIndex
 from openknn.ray.shards import Shards
 from openknn.recognition.points.examples import Examples
 from openknn.recognition.scoring.transform import Transform
+from openknn.search.embedding import Embedding
 from openknn.search.store import Store
 
 
@@ -84,8 +85,8 @@ class ShardedStore(Store):
         """What `Recognizer(store=...)` keeps its points in. They share the shards, not the store's ids."""
         return ShardedGallery(self.shards, transform, examples, recall)
 
-    def _new_index(self, width: int) -> ShardedIndex:
-        return ShardedIndex(self.shards, width, self._space.distance, self.recall, self._kind)
+    def _new_index(self, embedding: Embedding) -> ShardedIndex:
+        return ShardedIndex(self.shards, embedding.out_width, self._space.distance, self.recall, self._kind)
 
     def _restored_index(self, state: archive.State) -> ShardedIndex:
-        return ShardedIndex.from_state(self.shards, state)
+        return ShardedIndex.from_state(self.shards, self._with_points(state))

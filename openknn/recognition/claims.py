@@ -60,7 +60,7 @@ class Claim:
         if not (len(codes) and len(vectors)):
             return NONE
         centres, points = (
-            gallery.sums[codes] / gallery.masses[codes, None],
+            gallery.sums_of(codes) / gallery.masses[codes, None],
             gallery.transform.project(vectors),
         )
         origin = centres.mean(axis=0)

@@ -3,6 +3,7 @@
 import os
 import reprlib
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,15 @@ def teach(
     model: Model, vectors: np.ndarray, labels: list[Label], weights: Any, records: list[Record | None] | None
 ) -> Examples:
     """Store examples. One whose ref is in use takes that point's place, unless it is there as it is."""
+    examples, finish = begin_teaching(model, vectors, labels, weights, records)
+    finish()
+    return examples
+
+
+def begin_teaching(
+    model: Model, vectors: np.ndarray, labels: list[Label], weights: Any, records: list[Record | None] | None
+) -> tuple[Examples, Callable[[], None]]:
+    """`teach`, but for the upkeep that follows, which it returns."""
     examples = Examples.of(np.full(len(vectors), NONE), vectors, weights=weights)
     rows = np.arange(len(vectors))
     if records is not None:
@@ -37,13 +47,14 @@ def teach(
             )
         examples.ids[:] = [model.records.ids.get(ref, NONE) for ref in refs]
         rows = np.setdiff1d(rows, _unchanged(model, examples, labels, records))
-    if 0 < len(rows) == len(vectors):
-        model.add_many(examples, labels, records, None)
-    elif len(rows):
-        news = examples.take(rows)
-        model.add_many(news, [labels[row] for row in rows], records and [records[row] for row in rows], None)
-        examples.ids[rows], examples.codes[rows] = news.ids, news.codes
-    return examples
+    if not len(rows):
+        return examples, lambda: None
+    if len(rows) == len(vectors):
+        return examples, model.store_many(examples, labels, records, None)
+    news, records = examples.take(rows), records and [records[row] for row in rows]
+    finish = model.store_many(news, [labels[row] for row in rows], records, None)
+    examples.ids[rows], examples.codes[rows] = news.ids, news.codes
+    return examples, finish
 
 
 def deny(model: Model, x: Any, label: Any, record: Record | None) -> int:

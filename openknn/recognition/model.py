@@ -1,6 +1,7 @@
 """The one owner of a Recognizer's points, ids, labels and options."""
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from openknn.recognition.monitoring.monitor import Monitor
 from openknn.recognition.options import Options
 from openknn.recognition.points import changes
 from openknn.recognition.points.examples import INFERRED, MERGED, Examples, class_of
+from openknn.recognition.points.gallery import new_gallery
 from openknn.recognition.points.records import Records
 from openknn.recognition.pruning import cap
 from openknn.recognition.pruning.merging import Cut, cuts_down_to
@@ -28,9 +30,12 @@ from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.tables import Use
 from openknn.recognition.verdict import NO_RECORDS, NONE, Flaws, Verdict, Verdicts
 from openknn.records import NO_SESSION, Record, as_record, as_records, columns_of
+from openknn.search.compact import SMALL
+from openknn.search.embedding import float32_resolves
 from openknn.transactions import NO_UNDO, UndoLog
 
 _LONG_BATCH = 1_024
+_SAMPLE = 64  # rows that show how finely a column is graded
 
 
 class Model:
@@ -81,6 +86,8 @@ class Model:
         is_plain = type(x) is np.ndarray and x.dtype.names is None
         if is_plain or (found := tables.read_one(self, x, use, label)) is None:
             found = self.intake.vector(x, self.width, use is Use.LEARN), None
+        if use is Use.LEARN and self.gallery is not None and self.gallery.dtype.itemsize > 4:
+            self._round_off_if_due(found[0][None])
         if self.gallery is None or found[0].dtype is self.gallery.dtype:
             return found
         return found[0].astype(self.gallery.dtype), found[1]
@@ -88,7 +95,10 @@ class Model:
     def read_many(self, X: Any, use: Use = Use.ASK) -> tuple[np.ndarray, np.ndarray | None]:
         """`read` for each row. Rows to learn keep their gaps, for `tables.fill_by_class`."""
         found = tables.read_many(self, X, use) or (self.intake.matrix(X, self.width, use is Use.LEARN), None)
-        return found[0].astype(self.gallery.dtype, copy=False) if self.scorer else found[0], found[1]
+        dtype = self.gallery.dtype if self.scorer else found[0].dtype
+        if use is Use.LEARN and dtype.itemsize > 4 and self._round_off_if_due(found[0]):
+            dtype = np.float32
+        return found[0].astype(dtype, copy=False), found[1]
 
     def read_with_records(
         self, X: Any, refs: Any, metas: Any, sessions: Any, use: Use = Use.ASK, session: Any = None
@@ -197,8 +207,14 @@ class Model:
         self, examples: Examples, labels: list[Label], records: list[Record | None] | None, group: int | None
     ) -> None:
         """`add` for each row. It fills in the examples' codes, and the ids that are NONE."""
+        self.store_many(examples, labels, records, group)()
+
+    def store_many(
+        self, examples: Examples, labels: list[Label], records: list[Record | None] | None, group: int | None
+    ) -> Callable[[], None]:
+        """The first half of `add_many`. It returns the second, which has no need of the batch."""
         self.adopt(self.scorer_for(examples.vectors))
-        points, is_new = self.gallery.transform.project(examples.vectors), examples.ids == NONE
+        points, is_new = self.gallery.points_for(examples.vectors), examples.ids == NONE
         self.check_labels(labels)
         is_news = self.size and not (examples.origins & INFERRED).any()
         if (self.drifter or self.ageing) and is_news:  # each is news to those before it
@@ -209,7 +225,7 @@ class Model:
                 examples.ids[row] = self.add(examples.vectors[row], labels[row], weight, record or None, id)
                 examples.codes[row] = self.codebook.codes[labels[row]]
                 self.undo.trim()
-            return
+            return lambda: None
         if is_news:
             self._test(examples.vectors, labels, ~is_new)
         vacated = None if is_new.all() else self._renew(examples.ids[~is_new])
@@ -221,7 +237,7 @@ class Model:
             examples.sessions[:] = [record.session_code if record else NO_SESSION for record in records]
         examples.codes[:] = self.encode(labels, ids, group)
         self.gallery.add_many(examples, points)
-        self.changed(len(ids), vacated)
+        return functools.partial(self.changed, len(ids), vacated)
 
     def take_out(self, ids: np.ndarray) -> np.ndarray:
         """Remove points of any kind, with their records. Return the codes that the gallery lost.
@@ -250,7 +266,7 @@ class Model:
         gallery = self.gallery
         gallery.remove_many(cut.ids)
         if len(cut.prototypes.ids):
-            gallery.add_many(cut.prototypes, gallery.transform.project(cut.prototypes.vectors))
+            gallery.add_many(cut.prototypes, gallery.points_for(cut.prototypes.vectors))
         self.tell(changes.Merged(cut.ids, cut.hosts))
 
     def widen(self, width: int) -> None:
@@ -364,6 +380,25 @@ class Model:
         for part in self.codebook, self.gallery, self.observations and self.observations.held:
             if part is not None:
                 part.mend()
+
+    def _round_off_if_due(self, vectors: np.ndarray) -> bool:
+        """Go over from float64 to float32 if these examples make the model large, and no column needs more.
+
+        Its points are float32 in any case. A model that has to keep float64 looks again at each doubling.
+        """
+        size, width = self.size, vectors.shape[1]
+        if (size * width // SMALL).bit_length() == ((size + len(vectors)) * width // SMALL).bit_length():
+            return False
+        stored = self.gallery.rows("vectors", slice(0, None, size // _SAMPLE | 1)) if size else vectors[:0]
+        if not float32_resolves(np.concatenate([stored, vectors[:: len(vectors) // _SAMPLE | 1]])):
+            return False
+        if scorer := self.scorer:
+            examples = self.gallery.examples(slice(None))
+            examples = examples._replace(vectors=examples.vectors.astype(np.float32))
+            gallery = new_gallery(self.gallery.transform, examples, self.options.recall, self.options.store)
+            self.tell(changes.Rounded())
+            self.adopt(Scorer(gallery, scorer.voting, scorer.rule))
+        return True
 
     def _test(self, vectors: np.ndarray, labels: list[Label], is_late: np.ndarray) -> None:
         """Judge some of a batch before it is learned. One row stands for a new class, as rows go together."""

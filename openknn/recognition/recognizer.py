@@ -35,6 +35,8 @@ from openknn.recognition.sync import Synced
 from openknn.recognition.tables import Use
 from openknn.recognition.verdict import EVIDENCE, NONE, SUMMARY, Verdict, Verdicts
 from openknn.records import Session, as_column, as_session
+from openknn.search.buffer import return_freed_memory
+from openknn.search.compact import SMALL
 from openknn.settings import as_count
 from openknn.transactions import Checkpoint, Transactional, UndoLog, changing, peeking, reading
 
@@ -43,8 +45,8 @@ class Recognizer(Transactional):
     """Names points of the classes that it has been shown, and says when a point is of none of them.
 
     No option is required: what is left out is chosen from the labelled data, and chosen again as that
-    grows. The first point stored or observed sets the width. Threads may share a Recognizer, and a call is
-    applied entirely or not at all.
+    grows. The first point stored or observed sets the width. Threads may share a Recognizer: those that
+    only ask run side by side, and a change is applied entirely or not at all.
 
     Parameters
     ----------
@@ -163,7 +165,19 @@ class Recognizer(Transactional):
         vectors = tables.fill_by_class(self._model, vectors, labels)
         if self._model.would_log_much(len(vectors)) and not self._undo:
             self._undo.append(Checkpoint((setattr, self, "_checkpoint", self.__getstate__())))
-        return editing.teach(self._model, vectors, labels, weights, records).ids
+        examples, finish = editing.begin_teaching(self._model, vectors, labels, weights, records)
+        ids, is_bulk = examples.ids, vectors.size > SMALL
+        del (
+            vectors,
+            labels,
+            weights,
+            records,
+            examples,
+        )  # a converted copy would lie beside tuning's own memory
+        finish()
+        if is_bulk:
+            return_freed_memory()
+        return ids
 
     @changing
     def enroll(
@@ -284,7 +298,7 @@ class Recognizer(Transactional):
         """
         return listing.examples(self._model, label, session, origin, after, limit)
 
-    @reading
+    @changing  # it marks folds in the gallery
     def held_out_novelty(self, ids: Any) -> list[float]:
         """The novelty that each of these stored examples would have if it had not been learned."""
         if not (ids := as_column(ids, "ids")):
@@ -293,7 +307,7 @@ class Recognizer(Transactional):
         examples = editing.stored(model, ids)
         return review.held_out(model.scorer, model.upkeep.found.came_sorted, examples)[0]["novelty"].tolist()
 
-    @reading
+    @changing  # it marks folds in the gallery
     def suspects(self) -> list[Suspect]:
         """The examples whose labels are likely wrong, surest first."""
         model = self._model
@@ -577,7 +591,10 @@ class Recognizer(Transactional):
     def load(cls, path: str | os.PathLike, store: Any = None) -> Self:
         """Read a saved model, into this process or onto the shards of `store`."""
         allocate = np.empty if store is None else as_store(store, "store").shards.allocate
-        return cls.from_state(archive.read(path, "recognizer", allocate), store)
+        model = cls.from_state(archive.read(path, "recognizer", allocate), store)
+        if len(model) * (model.width or 0) > SMALL:
+            return_freed_memory()
+        return model
 
     @classmethod
     def open(cls, folder: str | os.PathLike, **options: Any) -> Any:

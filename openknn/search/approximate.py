@@ -89,6 +89,12 @@ class Approximate:
         self.flat.fit()
         self.filter.fit()
 
+    def let_pass(self, count: int) -> bool:
+        """Count so many queries, unless one of them is due to be watched. Threads may do so side by side."""
+        if (left := self._queries_to_skip - count) >= 0:
+            self._queries_to_skip = left
+        return left >= 0
+
     def watch(self, queries: np.ndarray) -> None:
         """Audit some real queries: all of the first ones, then one in hundreds or thousands."""
         place = self._queries_to_skip if len(self._stored) >= _FEWEST else len(queries)

@@ -1,6 +1,7 @@
 """Arrays that grow and shrink without being copied."""
 
 import contextlib
+import ctypes
 import math
 import mmap
 import sys
@@ -72,6 +73,12 @@ def fitted(capacity: int, needed: int) -> int:
     if needed > capacity:
         return max(needed, capacity + capacity // 2, 64)
     return capacity if needed >= capacity // 2 else max(needed + needed // 4, min(capacity, 64))
+
+
+def return_freed_memory() -> None:
+    """After a bulk load: glibc would keep tens of megabytes of its working memory for later use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _allocate(size: int) -> Any:

@@ -1,8 +1,10 @@
 """Carry checked vectors into the float32 space that an index searches."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from openknn import archive
 from openknn.checks import MAX_MAGNITUDE
@@ -11,12 +13,27 @@ from openknn.jit import helper, kernel
 from openknn.search import lanes
 from openknn.search.buffer import Buffer
 from openknn.search.lanes import BLOCK, load_block
-from openknn.search.native import Pointer, as_floats, copy, on_stack
+from openknn.search.native import (
+    Doubles,
+    Pointer,
+    Struct,
+    as_bytes,
+    as_doubles,
+    as_floats,
+    copy,
+    floats_on_stack,
+    on_stack,
+)
+from openknn.search.packing import FORM_OF, unpack
 from openknn.search.parallel import in_parallel
+from openknn.search.views import View, call_view, plain_view
 
 _LARGEST = 10 * MAX_MAGNITUDE
 _FAR_OFF = 16  # an offset of this many spreads costs float32 four bits
+_RESOLVED = 1_000  # times the rounding error is a gap that stays as good as it was
 _BLOCK_BYTES = 4 * BLOCK
+_STEPS = Struct(origin=Doubles, scale=Doubles, unit=types.int64)
+_open_steps = _STEPS.opener
 
 
 class Embedding:
@@ -58,6 +75,11 @@ class Embedding:
     def __reduce__(self) -> tuple:
         return Embedding.from_state, (self.state(),)
 
+    @property
+    def view(self) -> View | None:
+        """What lets an index make the points by itself. There is none for a matrix, which costs too much."""
+        return plain_view() if self.is_identity else self._first_steps if self.matrix is None else None
+
     def one(self, x: np.ndarray) -> np.ndarray:
         """The point for a vector from `as_vector`. With nothing to do, that is `x` itself."""
         if self.is_identity:
@@ -93,11 +115,18 @@ class Embedding:
 
     def _fill(self, values: np.ndarray, points: np.ndarray) -> int:
         """Embed rows laid end to end. Return the first that comes out too large, or -1."""
-        if self.matrix is None:
-            return _shift_and_scale(values, self._steps, self.unit, points)
-        scaled = np.empty(len(values), np.float32)
-        row = _shift_and_scale(values, self._steps, self.unit, scaled)
-        return row if row >= 0 else _multiply(scaled, self._panels, self.out_width, points)
+        view, scaled = self._first_steps, points if self.matrix is None else np.empty(len(values), np.float32)
+        row = _view_rows(view.address, view.context, values, FORM_OF[values.dtype], self.width, scaled)
+        return (
+            row
+            if row >= 0 or self.matrix is None
+            else _multiply(scaled, self._panels, self.out_width, points)
+        )
+
+    @cached_property
+    def _first_steps(self) -> View:
+        origin, scale = (step.ctypes.data for step in self._steps)
+        return View(_shift_and_scale, _STEPS.new(origin=origin, scale=scale, unit=self.unit), self._steps)
 
 
 def choose_origin(X: np.ndarray, mapped: bool = False) -> np.ndarray | None:
@@ -117,6 +146,18 @@ def choose_origin(X: np.ndarray, mapped: bool = False) -> np.ndarray | None:
     if not mapped:
         shifted &= (sample != sample.astype(np.float32)).any(axis=0)
     return np.where(shifted, middle, 0.0) if shifted.any() else None
+
+
+def float32_resolves(sample: np.ndarray) -> bool:
+    """Whether rounding moves each column's values by far less than they mostly lie apart.
+
+    >>> [float32_resolves(np.array([[0.1], [0.2], [0.3]]) + offset) for offset in (0, 1.7e9)]
+    [True, False]
+    """
+    ordered = np.sort(sample, axis=0)
+    gaps, errors = np.diff(ordered, axis=0), np.abs(ordered - ordered.astype(np.float32))[1:]
+    is_blurred = (gaps > 0) & (gaps < _RESOLVED * errors)
+    return bool((2 * is_blurred.sum(axis=0) <= (gaps > 0).sum(axis=0)).all())
 
 
 def checked_points(array: Any, rows: int | None = None, width: int | None = None) -> np.ndarray:
@@ -148,20 +189,28 @@ def _too_large(what: str) -> LimitError:
     return LimitError(f"the metric takes {what} beyond {_LARGEST:g}; rescale the data or the metric")
 
 
-@kernel(allocates=False)
-def _shift_and_scale(values: np.ndarray, steps: np.ndarray, unit: bool, points: np.ndarray) -> int:
-    width = np.uint64(steps.shape[1])  # unsigned indices need no check for wrapping, so the loops vectorise
-    for row in range(len(values) // steps.shape[1]):
-        first, factor, too_large = np.uint64(row) * width, 1.0, False
-        if unit:
-            square = 0.0
-            for j in range(width):
-                square += np.float64(values[first + j]) * values[first + j]
-            factor = 1 / np.sqrt(square) if square else 0.0
+@helper
+def _shift_and_scale(context: int, row: Pointer, form: int, width: int, point: Pointer) -> None:
+    steps, values, factor = _open_steps(context), as_doubles(floats_on_stack(2 * width)), 1.0
+    unpack(row, form, width, values)
+    if steps.unit:
+        square = 0.0
         for j in range(width):
-            value = (values[first + j] * factor - steps[0, j]) * steps[1, j]
-            points[first + j] = value
-            too_large |= not abs(value) <= _LARGEST
+            square += values[j] * values[j]
+        factor = 1 / np.sqrt(square) if square else 0.0
+    origin, scale = steps.origin, steps.scale
+    for j in range(width):
+        point[j] = (values[j] * factor - origin[j]) * scale[j]
+
+
+@kernel(allocates=False)
+def _view_rows(view: int, context: int, values: np.ndarray, form: int, width: int, points: np.ndarray) -> int:
+    """Return the first row whose point is too large, or -1."""
+    for row in range(len(values) // width):
+        point, too_large = as_floats(points) + row * width, False
+        call_view(view, (context, as_bytes(values) + row * width * values.itemsize, form, width, point))
+        for j in range(width):
+            too_large |= not abs(point[j]) <= np.float32(_LARGEST)
         if too_large:
             return row
     return -1

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ from openknn.search.codes import CODECS, NARROW
 from openknn.search.embedding import checked_points
 from openknn.search.flat import Flat
 from openknn.search.kdtree import KDTree
+from openknn.search.plan import Plan
 from openknn.search.table import Table
 from openknn.settings import as_number
 
@@ -84,7 +85,7 @@ class Index:
         return self._table.size
 
     def __reduce__(self) -> tuple:
-        return Index.from_state, (self.state(),)  # a copy must not share this one's addresses
+        return self.from_state, (self.state(),)  # a copy must not share this one's addresses
 
     @property
     def points(self) -> np.ndarray:
@@ -209,10 +210,12 @@ class Index:
         plan = self._layout.plan(len(found))
         return plan.search(plan.address, point, found, distances, 1, radius, as_ids, 0, 0)
 
+    def plan(self, k: int) -> Plan:
+        """How a kernel searches for `k` points. It serves until the next change."""
+        return self._layout.plan(k)
+
     def search(self, point: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """`watch` a query, and return the ids and distances of its nearest in new arrays."""
-        if self.recall < 1:
-            self.watch(point[None])
+        """The ids and distances of a query's nearest, in new arrays."""
         size = self._table.size
         k = k if k < size else size
         ids, distances = np.empty(k, _ID), np.empty(k, _DISTANCE)
@@ -245,6 +248,10 @@ class Index:
         plan = self._layout.plan(k, exact or bool(skip) or not k)
         return plan.search_many(points, k, radius, as_ids, groups, skipped.ctypes.data)
 
+    def let_pass(self, queries: np.ndarray) -> bool:
+        """Do what `watch` would, if that is only to count them, and say whether it was. This is no change."""
+        return not isinstance(layout := self._layout, Approximate) or layout.let_pass(len(queries))
+
     def watch(self, queries: np.ndarray) -> None:
         """Let audits see rows that are about to be searched for, so that `recall` holds for their like.
 
@@ -275,7 +282,7 @@ class Index:
             "distance": self.distance,
             "recall": self.recall,
             "kind": self.kind,
-            "points": self.points[:size].copy(),
+            **self._saved_rows(),
             "ids": self.ids[:size].copy(),
             "columns": {name: column[:size].copy() for name, column in self.columns.items()},
             "layout": self.layout_state(),
@@ -283,15 +290,21 @@ class Index:
 
     @classmethod
     @archive.restoring()
-    def from_state(cls, state: archive.State) -> "Index":
+    def from_state(cls, state: archive.State, **options: Any) -> Self:
         """Restore an index, with every point in the slot that it had."""
         points, columns = checked_points(state["points"]), state["columns"]
         shapes = {name: (column.dtype, column.shape[1:]) for name, column in columns.items()}
-        index = cls(points.shape[1], state["distance"], state["recall"], state["kind"], shapes)
-        index.extend(points, archive.checked(state["ids"], "i8", len(points)), state["layout"])
+        index = cls(points.shape[1], state["distance"], state["recall"], state["kind"], shapes, **options)
+        index._restore_rows(points, archive.checked(state["ids"], "i8", len(points)), state)
         for name, (dtype, shape) in shapes.items():
             index.columns[name][: len(points)] = archive.checked(columns[name], dtype, len(points), *shape)
         return index
+
+    def _saved_rows(self) -> archive.State:
+        return {"points": self.points[: len(self)].copy()}
+
+    def _restore_rows(self, points: np.ndarray, ids: np.ndarray, state: archive.State) -> None:
+        self.extend(points, ids, state["layout"])
 
     def _start_flat(self) -> None:
         adapts = self.distance == "euclidean" and self._goal in ("flat", "kdtree")

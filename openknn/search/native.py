@@ -18,6 +18,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 Floats = types.CPointer(types.float32)
+Doubles = types.CPointer(types.float64)
 Ints = types.CPointer(types.int32)
 Longs = types.CPointer(types.int64)
 Shorts = types.CPointer(types.uint16)
@@ -59,6 +60,7 @@ def _converter(target: Any) -> Any:
 
 
 as_floats, as_ints, as_longs, as_shorts, as_bytes = map(_converter, (Floats, Ints, Longs, Shorts, Bytes))
+as_doubles = _converter(Doubles)
 
 
 @type_callable(operator.add)

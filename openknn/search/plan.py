@@ -72,7 +72,7 @@ class Plan:
         if fallback:
             own.fallback = fallback.address
             own.fixed_bytes += fallback.fields.fixed_bytes + fallback.fields.query_bytes
-        self.search = direct(_search, 0, _FLOATS, _LONGS, _FLOATS, 0, 0.0, False, 0, 0)
+        self.search = direct(search, 0, _FLOATS, _LONGS, _FLOATS, 0, 0.0, False, 0, 0)
 
     def search_many(
         self,
@@ -83,15 +83,15 @@ class Plan:
         groups: int = 0,
         skipped: int = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Slots or ids, and distances, of shape (len(points), k). See `_search` for the rest."""
+        """Slots or ids, and distances, of shape (len(points), k). See `search` for the rest."""
         found, distances = np.empty((len(points), k), np.int64), np.empty((len(points), k), np.float32)
 
-        def search(start: int, stop: int) -> None:
+        def work(start: int, stop: int) -> None:
             part = (array[start:stop].ravel() for array in (points, found, distances))
             self.search(self.address, *part, stop - start, radius, as_ids, groups, skipped + 4 * start)
 
         if found.size:
-            in_parallel(search, len(points), self.grain)
+            in_parallel(work, len(points), self.grain)
         return found, distances
 
 
@@ -113,7 +113,7 @@ def run_inner(plan: Pointer, lists: int, list_bytes: int, n_queries: int, memory
 
 
 @kernel(allocates=False)
-def _search(
+def search(
     address: int,
     queries: np.ndarray,
     found: np.ndarray,

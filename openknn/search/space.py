@@ -9,6 +9,7 @@ from openknn.checks import MAX_MAGNITUDE, as_matrix, as_vector
 from openknn.errors import InputError
 from openknn.jit import direct, kernel
 from openknn.search.embedding import Embedding, choose_origin
+from openknn.search.views import View, presence_view
 
 METRICS = ("euclidean", "cosine", "manhattan", "hamming", "jaccard")
 
@@ -67,6 +68,10 @@ class Space:
         origin = choose_origin(X, mapped=scale is not None or matrix is not None)
         return Embedding(X.shape[1], unit=self.is_cosine, origin=origin, scale=scale, matrix=matrix)
 
+    def view_under(self, embedding: Embedding) -> View | None:
+        """What lets an index make points from vectors by itself, if kernels can do all of that."""
+        return presence_view() if self._is_binary else embedding.view if self._is_plain else None
+
     def reported(self, distances: np.ndarray) -> np.ndarray:
         """Between unit vectors, the cosine distance is half the squared Euclidean one."""
         return distances * distances * np.float32(0.5) if self.is_cosine else distances
@@ -118,7 +123,7 @@ def _compile_range_check(dtype: np.dtype) -> Any:
     return _range_checks.setdefault(dtype, direct(_is_in_range, np.empty(0, dtype)))
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, holds_gil=True)  # to hand the GIL over would take longer
 def _is_in_range(x: np.ndarray) -> bool:
     good = True
     for j in range(len(x)):

@@ -3,6 +3,7 @@
 import copy
 import operator
 from pathlib import Path
+from threading import get_ident
 from typing import Any, cast
 
 import msgspec
@@ -11,9 +12,11 @@ import numpy as np
 from openknn import archive
 from openknn.checks import as_matrix, as_vector
 from openknn.errors import InputError, NotFoundError
+from openknn.search.compact import CompactIndex, Source
 from openknn.search.embedding import Embedding
-from openknn.search.index import Index, Stats, check_options
-from openknn.search.space import Space
+from openknn.search.index import Stats, check_options
+from openknn.search.packing import is_narrow
+from openknn.search.space import Space, quick_vector
 from openknn.settings import as_count, as_number, is_id
 from openknn.transactions import Transactional, UndoLog, changing, peeking, reading
 
@@ -29,7 +32,7 @@ class Neighbors(msgspec.Struct, frozen=True, eq=False, gc=False):
 
 
 class Store(Transactional):
-    """Vectors that come and go, and the search for the nearest of them. Threads may share one.
+    """Vectors that come and go, and the search for the nearest of them. Threads may ask at once.
 
     Parameters
     ----------
@@ -90,11 +93,16 @@ class Store(Transactional):
     @changing
     def add(self, x: Any) -> int:
         """Store a copy of a vector and return its id. Ids count up from 0 and are never reused."""
+        index, space = self._index, self._space
         if (id := self._next_id) < _SETTLING:
-            return int(self._add_rows(as_vector(x, self._space.width)[None])[0])
-        point = self._space.point(x)
+            return int(self._add_rows(as_vector(x, space.width)[None])[0])
+        row = space.rows(quick_vector(x, space.width)[None])[0] if index.source else None
+        point = space.point(x) if row is None else space.embedding.one(row)
         self._undo.append((self._take_back, id, 1))
-        self._index.add(point, id)
+        if row is not None and is_narrow(row):
+            index.add(point, id, row.astype(np.float32, copy=False))
+        else:
+            index.add(point, id)
         self._next_id = id + 1
         return id
 
@@ -120,24 +128,20 @@ class Store(Transactional):
         if -1 in slots:
             raise NotFoundError(f"no point has id {ids[slots.index(-1)]!r}")
         if ids:
-            self._undo.append((_put_back, index, index.rows("points", slots), ids))
+            vectors = index.rows("vectors", slots) if index.source else None
+            self._undo.append((_put_back, index, index.rows("points", slots), vectors, ids))
             index.remove_many(ids)
             if self._early:
                 self._drop_early(ids)
 
     def search(self, x: Any, k: int = 10) -> Neighbors:
         """The k nearest points, or all if there are fewer. Equal distances go to the older point."""
-        with self._lock:  # as `reading` does, which would add a twentieth to a search of a small store
-            if self._is_broken_off or self._undo:
-                self._prepare()
-            index, space = self._index, self._space
-            if type(k) is not int or k < 1:
-                k = as_count(k, "k")
-            if index is None:
-                space.rows(as_vector(x, space.width)[None])
-                return Neighbors(np.empty(0, np.int64), np.empty(0, np.float32))
-            ids, distances = index.search(space.point(x), k)
-            return Neighbors(ids, space.reported(distances) if space.is_cosine else distances)
+        with self._seats[
+            get_ident()
+        ]:  # as `reading` does, which would add a twentieth to a small store's search
+            if self._is_open:
+                return self._search(x, k)
+        return self._search_in_turn(x, k)
 
     @reading
     def search_many(self, X: Any, k: int = 10) -> Neighbors:
@@ -146,7 +150,7 @@ class Store(Transactional):
         if self._index is None:
             return Neighbors(np.empty((len(rows), 0), np.int64), np.empty((len(rows), 0), np.float32))
         points = self._space.embedding.many(rows)
-        self._index.watch(points)
+        self._show(points)
         ids, distances = self._index.nearest_many(points, k, as_ids=True)
         return Neighbors(ids, self._space.reported(distances))
 
@@ -172,7 +176,7 @@ class Store(Transactional):
         """Read a saved store. A `metric` that is neither named nor linear is not saved: pass it again."""
         return cls.from_state(archive.read(path, "store"), metric)
 
-    @reading
+    @changing  # approximate search first audits the queries that are waiting
     def state(self) -> archive.State:
         return {
             "space": self._space.state(),
@@ -213,11 +217,51 @@ class Store(Transactional):
 
     # A ShardedStore differs in these two alone.
 
-    def _new_index(self, width: int) -> Any:
-        return Index(width, self._space.distance, self.recall, self._kind)
+    def _new_index(self, embedding: Embedding) -> Any:
+        distance, source = self._space.distance, _source(embedding)
+        return CompactIndex(embedding.out_width, distance, self.recall, self._kind, source=source)
 
     def _restored_index(self, state: archive.State) -> Any:
-        return Index.from_state(state)
+        if "vectors" not in state:
+            return CompactIndex.from_state(state)
+        self._with_points(state)  # which checks them
+        return CompactIndex.from_state(
+            state | {"points": state["vectors"]}, source=_source(self._space.embedding)
+        )
+
+    def _with_points(self, state: archive.State) -> archive.State:
+        """An index's state, which may hold the vectors in place of their points."""
+        if "vectors" not in state:
+            return state
+        embedding = self._space.embedding
+        if _source(embedding) is None:
+            raise ValueError("its vectors do not suit its metric")
+        vectors = as_matrix(archive.checked(state["vectors"], "f4", None, embedding.width), embedding.width)
+        return state | {"points": embedding.many(vectors)}
+
+    def _search(self, x: Any, k: int) -> Neighbors:
+        index, space = self._index, self._space
+        if type(k) is not int or k < 1:
+            k = as_count(k, "k")
+        if index is None:
+            space.rows(as_vector(x, space.width)[None])
+            return Neighbors(np.empty(0, np.int64), np.empty(0, np.float32))
+        point = space.point(x)
+        if self.recall < 1:
+            self._show(point[None])
+        ids, distances = index.search(point, k)
+        return Neighbors(ids, space.reported(distances) if space.is_cosine else distances)
+
+    _search_in_turn = reading(_search)
+
+    def _show(self, queries: np.ndarray) -> None:
+        """Let approximate search see its queries. Few of them are audited, and only those take a turn."""
+        if not self._index.let_pass(queries):
+            self._watch(queries)
+
+    @changing
+    def _watch(self, queries: np.ndarray) -> None:
+        self._index.watch(queries)
 
     def _mend(self) -> None:
         if self._index is not None:
@@ -229,9 +273,8 @@ class Store(Transactional):
             self._keep_early()
             self._space.settle(X.shape[1], self._add_early(rows, ids))
         elif len(X):
-            points = self._space.embedding.many(rows)
             self._undo.append((self._take_back, self._next_id, len(X)))
-            self._index.extend(points, ids)
+            _extend(self._index, self._space.embedding, rows, ids)
         self._next_id += len(X)
         return ids
 
@@ -252,7 +295,7 @@ class Store(Transactional):
             embedding = space.embedding_for(np.vstack([*self._early.values(), rows[:: len(rows) // 64 | 1]]))
         index = self._early_index(embedding)
         self._undo.append((index.discard, ids))
-        index.extend(embedding.many(rows), ids)
+        _extend(index, embedding, rows, ids)
         self._index = index
         if stop < _SETTLING:
             self._early.update(zip(ids.tolist(), map(np.copy, rows), strict=True))
@@ -276,9 +319,9 @@ class Store(Transactional):
         """An index of the first vectors under this embedding: the present one, if the origin is the same."""
         if self._index is not None and np.array_equal(embedding.origin, self._space.embedding.origin):
             return self._index
-        index = self._new_index(embedding.out_width)
+        index = self._new_index(embedding)
         if self._early:
-            index.extend(embedding.many(np.array(list(self._early.values()))), list(self._early))
+            _extend(index, embedding, np.array(list(self._early.values())), list(self._early))
         return index
 
     def _within(self, points: np.ndarray, radius: float, k: int) -> list[Neighbors]:
@@ -292,7 +335,21 @@ class Store(Transactional):
         return results
 
 
-def _put_back(index: Any, points: np.ndarray, ids: list[int]) -> None:
+def _source(embedding: Embedding) -> Source | None:
+    """Scaling gives a point more digits than its vector had, so narrow vectors are kept in its place."""
+    view = None if embedding.is_identity else embedding.view
+    return Source(np.dtype(np.float32), embedding.width, view) if view else None
+
+
+def _extend(index: Any, embedding: Embedding, rows: np.ndarray, ids: Any) -> None:
+    if index.source and is_narrow(rows):
+        embedding.many(rows)  # it may refuse a row
+        index.extend(None, ids, vectors=rows.astype(np.float32, copy=False))
+    else:
+        index.extend(embedding.many(rows), ids)
+
+
+def _put_back(index: Any, points: np.ndarray, vectors: np.ndarray | None, ids: list[int]) -> None:
     index.discard(ids)
     distinct, rows = np.unique(ids, return_index=True)
-    index.extend(points[rows], distinct)
+    index.extend(points[rows], distinct, **({} if vectors is None else {"vectors": vectors[rows]}))

@@ -21,8 +21,10 @@ from openknn.search.native import (
     as_floats,
     clear,
     copy,
+    int64,
     prefetch,
 )
+from openknn.search.packing import FLOAT32, FORM_OF
 from openknn.search.views import View, call_view
 
 MAX_POINTS = 2**30  # slots, and the seats of half-empty pages, are int32
@@ -34,6 +36,10 @@ _TABLE = Struct(
     row_bytes=types.int64,
     to_point=types.int64,  # the view's function; or 0, where a row is its point
     context=types.int64,
+    form=types.int64,
+    vectors=Bytes,  # what the points were made from, which may be the rows
+    vector_bytes=types.int64,
+    vector_form=types.int64,
     room=types.int64,  # how many floats `point_at` needs
     ids=Longs,
     heads=Ints,
@@ -51,20 +57,22 @@ class Table:
     """Points in the slots from 0 to `size`. A removal moves the last point into the gap.
 
     With a `view`, the `rows` are not the points. So read those by `points_in`, and in kernels by `point_at`.
+    The owner may replace the rows, their `form`, the view and the `vectors`, and then `follow_buffers`.
     """
 
-    def __init__(self, width: int, columns: Mapping[str, tuple[Any, Any]], view: View | None = None) -> None:
-        self.width, self.size, self.capacity, self.view = width, 0, 0, view
-        self.rows, self.ids = Buffer(view.dtype if view else np.float32, (width,)), Buffer(np.int64)
+    def __init__(self, width: int, columns: Mapping[str, tuple[Any, Any]]) -> None:
+        self.width, self.size, self.capacity = width, 0, 0
+        self.rows, self.form, self.ids = Buffer(np.float32, (width,)), FLOAT32, Buffer(np.int64)
+        self.view: View | None = None
+        self.vectors: Buffer | None = (
+            None  # beside the rows, if those are the points that were made from them
+        )
         self.columns = {
             name: Buffer(dtype, np.empty(shape, bool).shape) for name, (dtype, shape) in columns.items()
         }
         self._heads, self._links = Buffer(np.int32), Buffer(np.int32)
-        self._fields = _TABLE.new(width=width, row_bytes=self.rows.row_bytes)
-        if view:
-            self._fields.to_point, self._fields.context, self._fields.room = view.address, view.context, width
+        self._fields = _TABLE.new(width=width)
         self.address = ctypes.addressof(self._fields)
-        self._append = direct(_append, 0, np.empty(0, np.float32), 0)
         self._remove = direct(_remove, 0, 0)
         self._find = direct(_find, 0, 0)
         self.fit(1)
@@ -72,7 +80,7 @@ class Table:
     def points_in(self, slots: Any) -> np.ndarray:
         """The points in a slot, a slice or an array of slots. They may be a copy, so ask for few."""
         rows = self.rows.array[slots]
-        return self.view.points(rows) if self.view else rows
+        return self.view.points(rows, self.form) if self.view else rows
 
     def append(self, row: np.ndarray, id: int) -> bool:
         """Put a row in the next slot, unless its id is taken."""
@@ -114,7 +122,7 @@ class Table:
             return
         for buffer in self._buffers():
             buffer.resize(capacity)
-        self._follow_buffers()
+        self.follow_buffers()
 
     def truncate(self, size: int) -> None:
         """Keep at most the first `size` points, wherever a change was broken off."""
@@ -125,18 +133,27 @@ class Table:
         for buffer in self._buffers():
             buffer.array[self.size :] = 0
             buffer.mend(capacity)
-        self._follow_buffers()
+        self.follow_buffers()
 
     def _buffers(self) -> list[Buffer]:
-        return [self._heads, self._links, self.rows, self.ids, *self.columns.values()]
+        vectors = [] if self.vectors is None else [self.vectors]
+        return [self._heads, self._links, self.rows, self.ids, *vectors, *self.columns.values()]
 
-    def _follow_buffers(self) -> None:
+    def follow_buffers(self) -> None:
         """Tell the kernels where the arrays lie now, and hash the ids for the new capacity."""
         fields, buffers = self._fields, self._buffers()
         self.capacity = fields.capacity = len(self.ids)
         self._moved = np.array([(buffer.address, buffer.row_bytes) for buffer in buffers[2:]], np.int64)
         fields.moved, fields.n_moved = self._moved.ctypes.data, len(self._moved)
         fields.rows, fields.ids = self.rows.address, self.ids.address
+        fields.row_bytes, fields.form = self.rows.row_bytes, self.form
+        view, vectors = self.view, self.rows if self.vectors is None else self.vectors
+        fields.to_point, fields.context, fields.room = (
+            (view.address, view.context, self.width) if view else (0, 0, 0)
+        )
+        fields.vectors, fields.vector_bytes = vectors.address, vectors.row_bytes
+        fields.vector_form = self.form if self.vectors is None else FORM_OF[vectors.array.dtype]
+        self._append = direct(_append, 0, np.empty(0, self.rows.array.dtype), 0)
         fields.heads, fields.links = self._heads.address, self._links.address
         self._heads.array[:] = -1
         _link_range(self.address, 0, self.size)
@@ -153,7 +170,7 @@ def point_at(table: Pointer, slot: int, room: Pointer) -> Pointer:
     """A slot's point. It may lie in `room`, from `floats_on_stack(table.room)`, until that is used again."""
     if not table.to_point:
         return row_at(table, slot)
-    call_view(table.to_point, (table.context, as_bytes(row_at(table, slot)), table.width, room))
+    call_view(table.to_point, (table.context, as_bytes(row_at(table, slot)), table.form, table.width, room))
     return room
 
 
@@ -180,6 +197,12 @@ def _link_to(table: Pointer, id: int) -> Pointer:
     return link
 
 
+@helper(inline=True)
+def slot_of(table: Pointer, id: int) -> int:
+    """An id's slot, or -1."""
+    return int64(_link_to(table, id)[0])
+
+
 @kernel(allocates=False)
 def _link_range(address: int, start: int, stop: int) -> None:
     table = open_table(address)
@@ -190,13 +213,13 @@ def _link_range(address: int, start: int, stop: int) -> None:
 
 @kernel(allocates=False)
 def _find(address: int, id: int) -> int:
-    return _link_to(open_table(address), id)[0]
+    return slot_of(open_table(address), id)
 
 
 @kernel(allocates=False)
 def _find_many(address: int, ids: np.ndarray, slots: np.ndarray) -> None:
     for i in range(len(ids)):
-        slots[i] = _link_to(open_table(address), ids[i])[0]
+        slots[i] = slot_of(open_table(address), ids[i])
 
 
 @kernel(allocates=False)

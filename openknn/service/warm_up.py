@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 import openknn
+from openknn.search.compact import CompactIndex, Source
+from openknn.search.views import plain_view, presence_view
 
 
 @cache
@@ -32,7 +34,7 @@ def _recognize() -> None:
         model.learn_many(rows, labels)
         model.learn(rows[0], 0)
         model.recognize(rows[0])
-        model.recognize_many(rows)
+        model.recognize_many(rows, among=0)
         model.observe(rows[0] + 1.5)
         model.observe_many(rows[:40] + np.arange(8, dtype=rows.dtype))
         model.remove(0)
@@ -60,6 +62,16 @@ def _search() -> None:
     for rows in (thin, tight):  # each has a layout of its own
         store = openknn.Store()
         store.remove(store.add_many(rows)[0])
+
+
+def _pack() -> None:
+    """Each form in which a large model keeps its vectors."""
+    for dtype, view, first in ("f4", plain_view(), -1), ("f8", presence_view(), 200):
+        index = CompactIndex(8, source=Source(np.dtype(dtype), 8, view, cost=0))
+        for id, value in enumerate((first, 0.5, 0.1)):
+            vector = np.full(8, value, dtype)
+            index.add(view.point(vector), id, vector)
+            index.rows("points", slice(None))
 
 
 def _resolve() -> None:
@@ -98,6 +110,7 @@ def _points(count: int) -> np.ndarray:
 SERVED: dict[str, Callable[[], None]] = {
     "recognition": _recognize,
     "search": _search,
+    "packing": _pack,
     "entities": _resolve,
     "tracking": _track,
 }

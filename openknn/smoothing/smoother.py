@@ -34,6 +34,7 @@ class Smoother(Transactional, ABC):
     _KIND: ClassVar[str]  # in saved files
     _VALUE: ClassVar[Any]  # the dtype of what is stored beside each vector
     _FIT: ClassVar[Any]  # the struct that `_choose` fills in
+    _reads_at_once = False
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options

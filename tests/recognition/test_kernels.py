@@ -270,7 +270,9 @@ def test_class_totals_follow_every_change(seed):
     assert gallery.sizes.tolist() == members.sum(axis=1).tolist()
     np.testing.assert_allclose(gallery.masses, members @ stored.weights.astype(float), atol=1e-9)
     np.testing.assert_allclose(
-        gallery.sums, members * stored.weights.astype(float) @ stored.vectors, atol=1e-9
+        gallery.sums_of(np.arange(len(members))),
+        members * stored.weights.astype(float) @ stored.vectors,
+        atol=1e-9,
     )
 
 

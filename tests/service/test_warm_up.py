@@ -28,6 +28,10 @@ for count, width, options in [
     model.observe_many(X[:300, ::-1])
     model.groups()
     model.forget(0)
+model = Recognizer()
+model.learn_many(rng.integers(256, size=(4_200, 256)), np.arange(4_200) // 2)
+model.learn(rng.normal(size=256).astype("f2"), 0)
+model.learn_many(rng.normal(size=(20, 256)), [2_000] * 20)
 EntityResolver().add_many([{"name": "Ada Lovelace"}, {"name": "Ada Lovelase"}])
 tracker = Tracker()
 for step in range(20):

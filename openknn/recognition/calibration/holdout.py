@@ -15,6 +15,7 @@ from openknn.recognition.scoring.scorer import Neighbourhood
 from openknn.recognition.verdict import NONE
 
 _MEAN_POINTS = 256  # of a class are enough to place its mean
+_VALUES_AT_A_TIME = 2**19
 
 
 class Holdout:
@@ -70,14 +71,18 @@ class Holdout:
         strides = -(-gallery.sizes[codes[rows]] // _MEAN_POINTS)
         turns = np.arange(len(rows)) - codes[rows].searchsorted(codes[rows])
         rows = rows[turns % strides == 0]
-        points = np.ascontiguousarray(gallery.rows("points", slots[rows]))
-        rests = np.zeros((count, MEAN + points.shape[1]))
+        width = gallery.transform.out_width
+        rests = np.zeros((count, MEAN + width))
         rests[:, CODE], rests[:, SIZE], rests[:, MASS] = own_codes, sizes, masses
         classes, members = np.unique(np.concatenate([own_codes, codes[rows]]), return_inverse=True)
         fold_numbers = np.concatenate([own_folds, stored[rows]])
         folds_in_use, parts = np.unique(fold_numbers, return_inverse=True)
-        by_class, by_fold = (np.zeros((len(each), 1 + points.shape[1])) for each in (classes, folds_in_use))
-        _fill_means(points, weights[rows], members, parts, by_class, by_fold, rests)
+        by_class, by_fold = (np.zeros((len(each), 1 + width)) for each in (classes, folds_in_use))
+        for start in range(0, len(rows), step := _VALUES_AT_A_TIME // width + 1):
+            piece, first = rows[start : start + step], count + start
+            points = np.ascontiguousarray(gallery.rows("points", slots[piece]))
+            _add_points(points, weights[piece], members[first:], parts[first:], by_class, by_fold)
+        _fill_means(members, parts, by_class, by_fold, rests)
         return rests
 
 
@@ -102,29 +107,32 @@ def without_class(
 
 
 @kernel(allocates=False, strict=True)
-def _fill_means(
+def _add_points(
     points: np.ndarray,
     weights: np.ndarray,
     classes: np.ndarray,
     folds: np.ndarray,
     by_class: np.ndarray,
     by_fold: np.ndarray,
-    rests: np.ndarray,
 ) -> None:
-    """Give each probe in `rests` the mean of the points of its class that are outside its fold.
-
-    `classes` and `folds` list the probes and then the points. They index the two arrays of zeros, which
-    take the sums, with the weight last.
-    """
-    count, width = len(rests), points.shape[1]
+    """Add each point to the sums of its class and of its fold, which have the weight last."""
+    width = points.shape[1]
     for i in range(len(points)):
-        whole, part, weight = by_class[classes[count + i]], by_fold[folds[count + i]], np.float64(weights[i])
+        whole, part, weight = by_class[classes[i]], by_fold[folds[i]], np.float64(weights[i])
         for j in range(np.uint64(width)):
             whole[j] += weight * points[i, j]
             part[j] += weight * points[i, j]
         whole[width] += weight
         part[width] += weight
-    for i in range(count):
+
+
+@kernel(allocates=False, strict=True)
+def _fill_means(
+    classes: np.ndarray, folds: np.ndarray, by_class: np.ndarray, by_fold: np.ndarray, rests: np.ndarray
+) -> None:
+    """Give each probe in `rests` the mean of the points of its class that are outside its fold."""
+    width = by_class.shape[1] - 1
+    for i in range(len(rests)):
         whole, part, mean = by_class[classes[i]], by_fold[folds[i]], rests[i, MEAN:]
         share = 1 / max(whole[width] - part[width], 1e-30)
         for j in range(np.uint64(width)):

@@ -5,6 +5,8 @@ import numpy as np
 from openknn.jit import kernel
 from openknn.recognition.calibration.statistics import chance_spread, class_medians, median
 from openknn.recognition.points.gallery import Gallery
+from openknn.recognition.points.totals import open_arrays, sums_of
+from openknn.search.native import as_doubles, floats_on_stack
 
 _ODD = 2.0
 _LEAST_SPREAD = 0.15  # so nothing is odd unless it lies a third farther out than is usual
@@ -38,17 +40,17 @@ class Oddness:
 
 def _radii(gallery: Gallery, points: np.ndarray, codes: np.ndarray) -> np.ndarray:
     squares, points = np.empty(len(points)), np.ascontiguousarray(points)
-    _fill_squares(points, codes.astype(np.int64), gallery.sums, gallery.masses, squares)
+    _fill_squares(gallery.arrays.address, points, codes.astype(np.int64), squares)
     return np.log(squares + 1e-60) / 2
 
 
 @kernel(allocates=False)
-def _fill_squares(
-    points: np.ndarray, codes: np.ndarray, sums: np.ndarray, masses: np.ndarray, squares: np.ndarray
-) -> None:
+def _fill_squares(address: int, points: np.ndarray, codes: np.ndarray, squares: np.ndarray) -> None:
     """Each point's squared distance to the mean of the class with its code."""
+    gallery = open_arrays(address)
+    room = as_doubles(floats_on_stack(2 * points.shape[1]))
     for i in range(len(points)):
-        total, mass, square = sums[codes[i]], masses[codes[i]], 0.0
+        total, mass, square = sums_of(gallery, codes[i], room), gallery.masses[codes[i]], 0.0
         for j in range(np.uint64(points.shape[1])):
             square += (points[i, j] * mass - total[j]) ** 2  # so that a copy of a lone point gives exactly 0
         squares[i] = square / mass**2

@@ -116,7 +116,7 @@ class Upkeep:
 
     def take_up(self, scorer: Scorer, options: Options, choice: tuning.Choice) -> Scorer:
         """Go over to what tuning has chosen."""
-        gallery = scorer.gallery.under(choice.transform, options.recall)
+        gallery = scorer.gallery.given_over_to(choice.transform, options.recall)
         self.schedule.tuned, self._spent = self._stage(gallery), choice.spent
         self.found.tuned_on, self.found.extent = frozenset(choice.codes.tolist()), self._extent(gallery)
         return self.calibrate(Scorer(gallery, choice.voting, scorer.rule), options)

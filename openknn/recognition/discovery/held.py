@@ -93,12 +93,9 @@ class Held:
         """Call this before writing to the marks."""
         self._undo.keep_rows(self.marks.view(np.uint8), slice(None))
 
-    def widen(self, width: int) -> None:
+    def replace_vectors(self, vectors: np.ndarray) -> None:
         self._undo.keep(self, "vectors", "transform")
-        self.vectors, self.transform = (
-            np.pad(self.vectors, ((0, 0), (0, width - self.vectors.shape[1]))),
-            None,
-        )
+        self.vectors, self.transform = vectors, None
 
     def relink(self, transform: Transform) -> None:
         """Find every point's links afresh."""

@@ -1,13 +1,10 @@
 """The stored examples: their vectors, the index of their points, and each class's totals."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from openknn import archive
-from openknn.jit import direct, helper, kernel
 from openknn.recognition.points.examples import (
     COLUMNS,
     LIGHTEST,
@@ -17,42 +14,31 @@ from openknn.recognition.points.examples import (
     denial,
     fingerprints,
 )
+from openknn.recognition.points.totals import (
+    MOST_LISTED,
+    Arrays,
+    Totals,
+    assign_directly,
+    count_slots,
+    fill_sums,
+)
 from openknn.recognition.scoring.transform import Transform
-from openknn.search.index import Index
+from openknn.recognition.verdict import NONE
+from openknn.search.compact import CompactIndex, Source
 from openknn.transactions import NO_UNDO
 
 _STRICTER = 4  # a verdict hangs on all its neighbours, so the index may miss fewer than `recall` allows
-_SCRATCH = {
-    "folds": np.int32,
-    "fingerprints": np.uint32,
-}  # columns that are filled when needed, and never saved
-_VALUES_AT_A_TIME = 2**22
-
-
-class Arrays(NamedTuple):
-    """What kernels read: four arrays by slot, then three by class code."""
-
-    points: np.ndarray
-    ids: np.ndarray
-    codes: np.ndarray
-    weights: np.ndarray
-    sums: np.ndarray  # of each class's points, weighted
-    masses: np.ndarray  # of its weights
-    sizes: np.ndarray
-
-    @classmethod
-    def empty(cls) -> "Arrays":
-        """Arrays of the right types, to compile a kernel for."""
-        kinds = ("f4", 2), ("i8", 1), ("i4", 1), ("f4", 1), ("f8", 2), ("f8", 1), ("i8", 1)
-        return cls(*(np.empty((0,) * rank, dtype) for dtype, rank in kinds))
+# Columns that are filled when needed, and never saved.
+_SCRATCH = {"folds": np.int32, "fingerprints": np.uint32, "links": np.int64}
+_VALUES_AT_A_TIME = 2**20
 
 
 class Gallery:
     """Examples and denials under their ids, in the slots from 0 to `len(gallery)`.
 
-    The vectors are kept beside the points, so that another transform can be taken without loss.
-    Slots change at any removal. A subclass may hold points and vectors elsewhere, so read them by `rows`,
-    `excerpt` or `vectors_in`, unless the gallery `is_local`.
+    The vectors are kept, so that another transform can be taken without loss. A large gallery makes each
+    point from its vector when it is needed, and a subclass may hold both elsewhere: read them by `rows`,
+    `excerpt` or `vectors_in`. Slots change at any removal.
     """
 
     is_local = True
@@ -69,28 +55,23 @@ class Gallery:
         self.transform, self.recall = transform, recall
         self.width, self.dtype = examples.vectors.shape[1], examples.vectors.dtype
         columns: dict[str, Any] = {name: (dtype, ()) for name, dtype in (COLUMNS | _SCRATCH).items()}
-        columns["vectors"] = (self.dtype, (self.width,))
-        self.index: Index = self._new_index(1 - (1 - recall) / _STRICTER, columns)
-        self.sums, self.masses, self.sizes = (
-            np.zeros((0, transform.out_width)),
-            np.zeros(0),
-            np.zeros(0, np.int64),
-        )
+        self.index: CompactIndex = self._new_index(1 - (1 - recall) / _STRICTER, columns)
         self._arrays: Arrays | None = None
+        self._use(Totals.none(transform.out_width, can_list=self.is_local))
         self.n_examples = self.n_denials = 0
         self._is_miscounted = False
-        self.add_many(examples, transform.project(examples.vectors), layout)
+        self.add_many(examples, self.points_for(examples.vectors), layout)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def column(self, name: str) -> np.ndarray:
-        """One of the fields of `Examples`, by slot. Do not keep it across a change."""
+        """A field of `Examples`, other than the vectors, by slot. Do not keep it across a change."""
         return (self.index.ids if name == "ids" else self.index.columns[name])[: len(self)]
 
     def rows(self, name: str, slots: Any = slice(None)) -> np.ndarray:
         """The "points", or a field of `Examples`, in some slots: a copy, unless `slots` is a slice."""
-        return (self.index.points[: len(self)] if name == "points" else self.column(name))[slots]
+        return self.index.rows(name, slots) if name in ("points", "vectors") else self.column(name)[slots]
 
     def examples(self, slots: Any) -> Examples:
         return Examples(*(self.rows(name, slots) for name in Examples._fields))
@@ -101,11 +82,38 @@ class Gallery:
 
     def vectors_in(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `excerpt`, for the vectors."""
-        return self.index.columns["vectors"], slots
+        if self.is_local and (vectors := self.index.plain_vectors()) is not None:
+            return vectors, slots
+        used, places = renumbered(slots)
+        return self.rows("vectors", used), places
+
+    def sums_of(self, codes: np.ndarray) -> np.ndarray:
+        """The weighted sum of each of these classes' points."""
+        sums = np.empty((len(codes), self.transform.out_width))
+        fill_sums(self.arrays.address, codes.astype(np.int64), sums)
+        return sums
+
+    def points_for(self, vectors: np.ndarray) -> np.ndarray | None:
+        """What `add_many` needs: None if the index makes the points. It raises for a row that is refused."""
+        transform = self.transform
+        points = transform.project(vectors) if transform.can_refuse else None
+        return points if transform.view is None else None
 
     def under(self, transform: Transform, recall: float | None = None) -> "Gallery":
         """The same examples, in the same slots, seen through another transform."""
         return Gallery(transform, self.examples(slice(None)), recall or self.recall)
+
+    def given_over_to(self, transform: Transform, recall: float) -> "Gallery":
+        """`under`, for a caller that is done with this one. So a large gallery need not be copied."""
+        is_alike = self.is_local and (recall, transform.distance) == (self.recall, self.transform.distance)
+        if not (is_alike and self.index.would_only_view(_source(transform, self.dtype, self.width))):
+            return self.under(transform, recall)
+        for start in range(0, len(self) * transform.can_refuse, step := _VALUES_AT_A_TIME // self.width):
+            transform.project(self.rows("vectors", slice(start, start + step)))
+        self.undo.append((self._go_back_to, self.transform))
+        self._view_by(transform)
+        self._count_all()
+        return self
 
     def fingerprints(self, slots: np.ndarray) -> np.ndarray:
         """Those of the vectors in some slots. Each vector is read only once in its life."""
@@ -139,8 +147,8 @@ class Gallery:
     def arrays(self) -> Arrays:
         if self._arrays is None:
             index, columns = self.index, self.index.columns
-            by_slot = index.points, index.ids, columns["codes"], columns["weights"]
-            self._arrays = Arrays(*by_slot, self.sums, self.masses, self.sizes)
+            by_slot = {name: columns[name] for name in ("codes", "weights", "links")}
+            self._arrays = Arrays(index.table_address, self._totals, ids=index.ids, **by_slot)
         return self._arrays
 
     def add(
@@ -148,24 +156,27 @@ class Gallery:
     ) -> None:
         """Store a taught example or a denial under a new id. `point` is `transform.project` of the vector."""
         self.undo.append((self._take_back, (id,)))
-        if code >= len(self.sizes):
-            self._make_room(code)
+        if code >= len(self.sizes) or (code >= self._totals.n_summed and self.sizes[code] == MOST_LISTED):
+            self._make_room_for(np.array([code]))
         index, arrays = self.index, self._arrays
-        if arrays and self.n_examples + self.n_denials == len(arrays.ids):
+        if arrays and self.n_examples + self.n_denials == arrays.capacity:
             arrays = self._arrays = None  # the index is about to move its arrays
-        slot = index.add(point, id)
-        index.columns["vectors"][slot] = vector
+        slot = index.add(point, id, vector)
         if session:
             index.columns["sessions"][slot] = session
         if code < 0:
             self.n_denials += 1
         else:
             self.n_examples += 1
-        _assign_directly()(arrays or self.arrays, slot, code, weight)
+        assign_directly()((arrays or self.arrays).address, slot, code, weight)
 
-    def add_many(self, examples: Examples, points: np.ndarray, layout: archive.State | None = None) -> None:
+    def add_many(self, examples: Examples, points: Any, layout: archive.State | None = None) -> None:
+        """`points` are what `points_for` gives."""
         self.undo.append((self._take_back, examples.ids))
+        self._make_room_for(examples.codes)
         self._insert(examples, points, layout)
+        self._count_new(examples, points)
+        self._count_kinds(examples.codes, 1)
 
     def remove_many(self, ids: np.ndarray) -> None:
         """Remove distinct points that are all here."""
@@ -174,7 +185,8 @@ class Gallery:
             if self.undo is not NO_UNDO:
                 self.undo.append((self._put_back, self.examples(slots)))
             self._tally(slots, -1)
-            self._arrays = None
+            if 2 * (len(self) - len(ids)) < len(self.index.ids):
+                self._arrays = None  # the index may shrink its arrays
             self.index.remove_many(ids)
 
     def reweigh(self, factors: np.ndarray) -> None:
@@ -186,7 +198,7 @@ class Gallery:
     def recode(self, slots: np.ndarray, codes: Any, confirm: bool = False) -> None:
         """Move points to other classes. `confirm` notes that the user has given them their label."""
         self._keep(slots, "codes", "origins")
-        self._make_room_for(np.asarray(codes))
+        self._make_room_for(np.broadcast_to(codes, len(slots)))
         self._tally(slots, -1)
         self._write(slots, codes=codes, **({"origins": TAUGHT} if confirm else {}))
         self._tally(slots, 1)
@@ -203,7 +215,8 @@ class Gallery:
 
     def state(self) -> archive.State:
         """What is derived from the examples. It could be made again, but not to the last bit."""
-        return {"layout": self.index.layout_state(), "sums": self.sums.copy(), "masses": self.masses.copy()}
+        sums = self._totals.sums[self._totals.saved_rows()]
+        return {"layout": self.index.layout_state(), "sums": sums, "masses": self.masses.copy()}
 
     @staticmethod
     def from_state(
@@ -212,21 +225,29 @@ class Gallery:
         gallery, rows = new_gallery(transform, examples, recall, store, state["layout"]), len(state["masses"])
         if class_of(examples.codes).max(initial=0) >= rows:
             raise ValueError("a class has no totals")
-        gallery.sums = archive.checked(state["sums"], "f8", rows, transform.out_width).copy()
-        gallery.masses = archive.checked(state["masses"], "f8", rows).copy()
-        gallery.sizes, gallery._arrays = _padded(gallery.sizes[:rows], rows), None
+        gallery._use(totals := gallery._totals.grown(rows))
+        saved = totals.saved_rows()
+        totals.sums[saved] = archive.checked(state["sums"], "f8", len(saved), transform.out_width)
+        totals.masses[:] = archive.checked(state["masses"], "f8", rows)
         return gallery
 
-    def _insert(self, examples: Examples, points: np.ndarray, layout: archive.State | None = None) -> None:
-        self._make_room_for(examples.codes)
+    def _insert(self, examples: Examples, points: Any, layout: archive.State | None = None) -> None:
         self._arrays, start = None, len(self)
         self._extend(examples, points, layout)
         for name, column in self.index.columns.items():
             if name not in _SCRATCH and (name != "sessions" or examples.sessions.any()):
                 column[start : len(self)] = getattr(examples, name)
-        by_slot = {name: self.column(name)[start:] for name in ("codes", "weights")}
-        _count_slots(self.arrays._replace(points=points, **by_slot), np.arange(len(points)), 1)
-        self._count_kinds(examples.codes, 1)
+
+    def _count_new(self, examples: Examples, points: Any) -> None:
+        count_slots(self.arrays, np.arange(len(self) - len(examples.ids), len(self)), 1)
+
+    def _view_by(self, transform: Transform) -> None:
+        self.transform = transform
+        self.index.change_view(_source(transform, self.dtype, self.width))
+
+    def _go_back_to(self, transform: Transform) -> None:
+        self._is_miscounted, self._arrays = True, None
+        self._view_by(transform)
 
     def _keep(self, slots: Any, *names: str) -> None:
         """Call this before writing to these columns."""
@@ -240,7 +261,7 @@ class Gallery:
 
     def _put_back(self, examples: Examples) -> None:
         self._take_back(examples.ids)
-        self._insert(examples, self.transform.project(examples.vectors))
+        self._insert(examples, self.points_for(examples.vectors))
 
     def _write_back(self, ids: np.ndarray, columns: dict[str, np.ndarray]) -> None:
         self._is_miscounted = True
@@ -251,17 +272,21 @@ class Gallery:
             self.column(name)[slots] = values
 
     def _count_all(self) -> None:
-        self.sums[:] = self.masses[:] = self.sizes[:] = self.n_examples = self.n_denials = 0
+        self._use(self._totals.emptied())
+        self.n_examples = self.n_denials = 0
+        self._make_room_for(self.column("codes"))
         self._tally(np.arange(len(self)), 1)
 
     def _new_index(self, recall: float, columns: dict[str, Any]) -> Any:
-        return Index(self.transform.out_width, self.transform.distance, recall, columns=columns)
+        transform = self.transform
+        source = _source(transform, self.dtype, self.width)
+        return CompactIndex(transform.out_width, transform.distance, recall, columns=columns, source=source)
 
-    def _extend(self, examples: Examples, points: np.ndarray, layout: archive.State | None) -> None:
-        self.index.extend(points, examples.ids, layout)
+    def _extend(self, examples: Examples, points: Any, layout: archive.State | None) -> None:
+        self.index.extend(points, examples.ids, layout, examples.vectors.astype(self.dtype, copy=False))
 
     def _tally(self, slots: np.ndarray, sign: int) -> None:
-        _count_slots(*self.excerpt(slots), sign)
+        count_slots(*self.excerpt(slots), sign)
         self._count_kinds(self.column("codes")[slots], sign)
 
     def _count_kinds(self, codes: np.ndarray, sign: int) -> None:
@@ -270,13 +295,17 @@ class Gallery:
         self.n_examples += sign * (len(codes) - n_denials)
 
     def _make_room_for(self, codes: np.ndarray) -> None:
+        """For new points of these codes."""
         self._make_room(int(class_of(codes).max(initial=0)))
+        if len(classes := self._totals.outgrowing(codes)):
+            self._use(self._totals.with_rows(classes, self.sums_of(classes)))
 
     def _make_room(self, code: int) -> None:
         if code >= len(self.sizes):
-            rows = code + 1 + len(self.sizes) // 4
-            sums, masses, sizes = (_padded(array, rows) for array in (self.sums, self.masses, self.sizes))
-            self.sums, self.masses, self.sizes, self._arrays = sums, masses, sizes, None
+            self._use(self._totals.grown(code + 1 + len(self.sizes) // 4))
+
+    def _use(self, totals: Totals) -> None:
+        self._totals, self.masses, self.sizes, self._arrays = totals, totals.masses, totals.sizes, None
 
 
 def new_gallery(
@@ -288,37 +317,11 @@ def new_gallery(
     return store.new_gallery(transform, examples, recall)
 
 
-def _padded(array: np.ndarray, rows: int) -> np.ndarray:
-    longer = np.zeros((rows, *array.shape[1:]), array.dtype)
-    longer[: len(array)] = array
-    return longer
+def renumbered(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct slots, and each slot's place among them. NONE stays NONE."""
+    used, places = np.unique(np.append(slots, NONE), return_inverse=True)
+    return used[1:], places[:-1].reshape(slots.shape) - 1
 
 
-@helper
-def _count(gallery: Arrays, slot: int, sign: int) -> None:
-    """Put a point into its class's totals, or take it out."""
-    code, weight = gallery.codes[slot], sign * np.float64(gallery.weights[slot])
-    if code >= 0:
-        gallery.sizes[code] += sign
-        stays = gallery.sizes[code] > 0  # an empty class keeps no trace, not even rounding errors
-        gallery.masses[code] = (gallery.masses[code] + weight) * stays
-        sums, point = gallery.sums[code], gallery.points[slot]
-        for j in range(np.uint64(len(point))):
-            sums[j] = (sums[j] + weight * point[j]) * stays
-
-
-@kernel(allocates=False)
-def _count_slots(gallery: Arrays, slots: np.ndarray, sign: int) -> None:
-    for slot in slots:
-        _count(gallery, slot, sign)
-
-
-@kernel(allocates=False)
-def _assign(gallery: Arrays, slot: int, code: int, weight: float) -> None:
-    gallery.codes[slot], gallery.weights[slot] = code, weight
-    _count(gallery, slot, np.int64(1))
-
-
-@functools.cache
-def _assign_directly() -> Callable:
-    return direct(_assign, Arrays.empty(), 0, 0, 0.0)
+def _source(transform: Transform, dtype: np.dtype, width: int) -> Source:
+    return Source(dtype, width, transform.view, transform.cost)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from openknn.jit import helper
-from openknn.recognition.points.gallery import Arrays
+from openknn.recognition.points.totals import point_of, sums_of
 from openknn.recognition.scoring import gram, hyperplane, ridge
 from openknn.recognition.scoring.gram import GRAM_SIZE, MOST_POINTS, SPARE_ROWS
 from openknn.recognition.verdict import NONE
 from openknn.search.lanes import STRIP
-from openknn.search.native import Pointer, as_floats
+from openknn.search.native import Pointer, as_doubles, as_floats, floats_on_stack
 
 N_CANDIDATES = 4
 CODE, SIZE, MASS, MEAN = range(4)  # in a row of a neighbourhood's `rests`
@@ -29,7 +29,7 @@ def work_size(width: int) -> int:
 
 @helper
 def measure(
-    gallery: Arrays,
+    gallery: Pointer,
     query: np.ndarray,
     slots: np.ndarray,
     kept: np.ndarray,
@@ -78,7 +78,7 @@ def measure(
 @helper(inline=True)
 def _set_centre(
     offset: Pointer,
-    gallery: Arrays,
+    gallery: Pointer,
     query: np.ndarray,
     slots: np.ndarray,
     kept: np.ndarray,
@@ -86,10 +86,11 @@ def _set_centre(
     code: int,
 ) -> None:
     """The offset to a class's mean, which moves straight away from a query that is taken out of it."""
-    mass = gallery.masses[code]
-    sums, share = gallery.sums[code], 1 / mass
     if code == rest[CODE]:
-        mass, sums, share = rest[MASS], rest[MEAN:], 1.0
+        mass, sums, share = rest[MASS], as_doubles(rest) + MEAN, 1.0
+    else:
+        mass, sums = gallery.masses[code], sums_of(gallery, code, as_doubles(floats_on_stack(2 * len(query))))
+        share = 1 / mass
     remaining = mass
     for j in range(len(slots)):
         if kept[j] < 1 and slots[j] != NONE and gallery.codes[slots[j]] == code:
@@ -104,7 +105,7 @@ def _add_voters(
     offsets: Pointer,
     their_votes: Pointer,
     count: int,
-    gallery: Arrays,
+    gallery: Pointer,
     query: np.ndarray,
     slots: np.ndarray,
     kept: np.ndarray,
@@ -118,8 +119,8 @@ def _add_voters(
     width, stride = len(query), gram.stride_for(len(query))
     for j in range(len(slots)):
         if count < MOST_POINTS and votes[j] > 0 and (code == NONE or gallery.codes[slots[j]] == code):
-            point = as_floats(gallery.points) + slots[j] * width
-            gram.set_offset(offsets + count * stride, point, as_floats(query), width, 1 / kept[j])
+            offset = offsets + count * stride
+            gram.set_offset(offset, point_of(gallery, slots[j], offset), as_floats(query), width, 1 / kept[j])
             their_votes[count] = votes[j]
             count += 1
     return count

@@ -1,25 +1,27 @@
 """The way from a vector to a verdict: transform, neighbours, class scores, rule."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from openknn import archive
-from openknn.jit import direct
 from openknn.recognition.options import MAX_K, VOTES, Options
 from openknn.recognition.points.examples import Examples
-from openknn.recognition.points.gallery import Arrays, Gallery
+from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.points.neighbours import neighbours
-from openknn.recognition.scoring.ood import compare_vectors, direct_flag_foreign
+from openknn.recognition.scoring.ood import compare_vectors
 from openknn.recognition.scoring.rule import N_CLASS_FEATURES, N_NOVELTY_FEATURES, Rule, apply_rule
 from openknn.recognition.scoring.transform import GivenTransform, TunedTransform
 from openknn.recognition.scoring.vote import CLASS_SCORE, LOCAL, VoteSettings, score_classes
+from openknn.recognition.scoring.whole import NO_POINTS, UNDECIDED, direct_judge
 from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY
+from openknn.search.packing import FORM_OF
 from openknn.search.parallel import in_parallel
 
 _MOST_TIES = 4_096
+_GRAIN = 200  # queries whose scores are worth a thread
+_ROWS_A_CALL = 512
+_BYTE = np.dtype(np.uint8)
 
 
 class Neighbourhood(NamedTuple):
@@ -57,55 +59,34 @@ def score(
     by_query = (*near._replace(slots=slots), scores, evidence)
 
     def work(start: int, stop: int) -> None:
-        score_classes(arrays, voting, slope, *(array[start:stop] for array in by_query))
+        score_classes(arrays.address, voting, slope, *(array[start:stop] for array in by_query))
 
-    in_parallel(work, len(scores), grain=200)
+    in_parallel(work, len(scores), grain=_GRAIN)
     return Scored(scores, evidence)
 
 
 def decide(scores: np.ndarray, rule: Rule, evidence: np.ndarray | None = None) -> Decisions:
     """Run `apply_rule`."""
-    decisions = _blank_decisions(*scores.shape)
+    class_features = np.zeros((*scores.shape, N_CLASS_FEATURES + 1))
+    decisions = Decisions(
+        class_features, np.zeros((len(scores), N_NOVELTY_FEATURES)), np.zeros(len(scores), SUMMARY)
+    )
     apply_rule(
         rule, scores, *decisions, np.empty((len(scores), 0), EVIDENCE) if evidence is None else evidence
     )
     return decisions
 
 
-def _blank_decisions(n_queries: int, n_candidates: int) -> Decisions:
-    class_features = np.zeros((n_queries, n_candidates, N_CLASS_FEATURES + 1))
-    return Decisions(class_features, np.zeros((n_queries, N_NOVELTY_FEATURES)), np.zeros(n_queries, SUMMARY))
-
-
-@functools.cache
-def _direct_kernels() -> tuple[Callable, Callable]:
-    """`score_classes` and `apply_rule` without numba's dispatch, which would take longer than they do."""
-    floats, slots, scores, evidence = (np.empty((0, 0), kind) for kind in ("f4", "i8", CLASS_SCORE, EVIDENCE))
-    near, rule = Neighbourhood(floats, slots, floats), Rule(np.empty(0), np.empty(0), np.empty(0))
-    return (
-        direct(score_classes, Arrays.empty(), VoteSettings(), 0.0, *near, scores, evidence),
-        direct(apply_rule, rule, scores, *_blank_decisions(0, 0), evidence),
-    )
-
-
 class Scorer:
     """Gives verdicts by fixed vote settings and one rule, on a gallery that may change between calls.
 
     Both `one` and `many` take checked vectors of the gallery's dtype, and return a row of summary
-    and a row of evidence for each. `one` reuses its working memory, so calls must not overlap.
+    and a row of evidence for each. Threads may call them side by side.
     """
 
     def __init__(self, gallery: Gallery, voting: VoteSettings, rule: Rule) -> None:
         self.gallery, self.voting, self.rule = gallery, voting, rule
-        self._slots = np.empty((1, voting.depth), np.int64)
-        distances = np.empty((1, voting.depth), np.float32)
-        self._found = self._slots[0], distances[0]
-        self._near = Neighbourhood(distances, self._slots, distances)[1:]
-        self._scores = np.zeros((1, voting.n_candidates), CLASS_SCORE)
-        self._class_features, self._novelty_features, _ = _blank_decisions(1, voting.n_candidates)
-        self._measures = np.empty((2, 1))
-        self._score_classes, self._apply_rule = _direct_kernels()
-        self._flag_foreign = direct_flag_foreign(gallery.dtype)
+        self._depth, self._judge = voting.depth, direct_judge()
 
     def state(self) -> archive.State:
         """All but the examples."""
@@ -131,28 +112,55 @@ class Scorer:
         return cls(gallery, voting, rule)
 
     def one(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        gallery, voting, rule, slots = self.gallery, self.voting, self.rule, self._slots
-        if not gallery.is_local:
-            return self.many(vector[None])
-        point, (found, distances) = gallery.transform.project_one(vector), self._found
-        count = gallery.index.nearest(point, found, distances)
-        if count < len(found):
-            found[count:] = NONE
-        elif (voting.vote != LOCAL and distances[-1] == distances[voting.k - 1]) or (
-            gallery.n_denials and gallery.arrays.codes[found].min() < 0
-        ):
-            return self.many(vector[None])
-        summary, evidence, scores = np.zeros(1, SUMMARY), np.empty(slots.shape, EVIDENCE), self._scores
-        self._score_classes(gallery.arrays, voting, rule.slope, point[None], *self._near, scores, evidence)
-        self._apply_rule(rule, scores, self._class_features, self._novelty_features, summary, evidence)
-        stored = gallery.index.columns["vectors"]
-        self._flag_foreign(
-            stored, vector[None], slots, rule.ood_stretch, rule.ood_angle, summary, self._measures
-        )
-        return summary, gallery.transform.reported(evidence)
+        gallery = self.gallery
+        if gallery.is_local:
+            transform = gallery.transform
+            points = transform.project_one(vector)[None] if transform.can_refuse else NO_POINTS
+            summary, evidence = np.zeros(1, SUMMARY), np.empty((1, self._depth), EVIDENCE)
+            if not self._fill(vector, points, summary, evidence):
+                return summary, transform.reported(evidence)
+        return self._step_by_step(vector[None])
 
     def many(self, vectors: np.ndarray, distinct: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """With `distinct`, no two rows are known as the same class."""
+        gallery, transform = self.gallery, self.gallery.transform
+        if distinct or not gallery.is_local:
+            return self._step_by_step(vectors, distinct)
+        points = transform.project(vectors) if transform.can_refuse else NO_POINTS
+        summary, evidence = np.zeros(len(vectors), SUMMARY), np.empty((len(vectors), self._depth), EVIDENCE)
+
+        def work(start: int, stop: int) -> None:
+            for first in range(start, stop, _ROWS_A_CALL):
+                rows = slice(first, min(first + _ROWS_A_CALL, stop))
+                self._fill(vectors[rows].ravel(), points[rows], summary[rows], evidence[rows])
+
+        in_parallel(work, len(vectors), min(gallery.index.plan(self._depth).grain, _GRAIN))
+        evidence = transform.reported(evidence)
+        if len(rest := np.flatnonzero(summary["status"] == UNDECIDED)):
+            summary[rest], evidence[rest] = self._step_by_step(vectors[rest])
+        return summary, evidence
+
+    def _fill(self, values: np.ndarray, points: np.ndarray, summary: np.ndarray, evidence: np.ndarray) -> int:
+        """Judge vectors that are laid end to end. Return how many are left `UNDECIDED`."""
+        gallery, depth = self.gallery, self._depth
+        view = gallery.transform.view if not len(points) else None
+        return self._judge(
+            gallery.arrays.address,
+            self.voting,
+            self.rule,
+            gallery.index.plan(depth).address,
+            depth,
+            view.address if view else 0,
+            view.context if view else 0,
+            values.view(_BYTE),
+            FORM_OF[values.dtype],
+            points,
+            summary,
+            evidence,
+        )
+
+    def _step_by_step(self, vectors: np.ndarray, distinct: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """`many`, where a search may have to be widened, or the points fetched."""
         rule, summary = self.rule, np.empty(len(vectors), SUMMARY)
         evidence = np.empty((len(vectors), self.voting.depth), EVIDENCE)
         step = max(len(vectors) if distinct else self.gallery.batch_neighbours // self.voting.depth, 1)

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from openknn.jit import helper, kernel
-from openknn.recognition.points.gallery import Arrays
+from openknn.recognition.points.totals import open_arrays
 from openknn.recognition.scoring import local
 from openknn.recognition.scoring.local import CODE, N_CANDIDATES, SIZE
 from openknn.recognition.verdict import NONE
+from openknn.search.native import Pointer
 
 LOCAL, UNIFORM, DISTANCE, KERNEL = range(4)  # in the order of options.VOTES
 
@@ -53,7 +54,7 @@ class VoteSettings(NamedTuple):
 
 @kernel
 def score_classes(
-    gallery: Arrays,
+    address: int,
     voting: VoteSettings,
     slope: float,
     queries: np.ndarray,
@@ -66,9 +67,10 @@ def score_classes(
 ) -> None:
     """Fill each query's row of `scores`, most promising class first, and of `evidence`, nearest first.
 
-    The arrays before those are a `Neighbourhood`. `slope` is that of `rule.size_correction`.
+    `address` is that of a gallery's `Arrays`, and `slope` that of `rule.size_correction`. The other arrays
+    are a `Neighbourhood`.
     """
-    depth = slots.shape[1]
+    gallery, depth = open_arrays(address), slots.shape[1]
     tallies = np.empty(depth, _TALLY)
     space = np.empty(2 * depth + local.work_size(queries.shape[1]) * (voting.vote == LOCAL), np.float32)
     kept, votes, work = space[:depth], space[depth : 2 * depth], space[2 * depth :]
@@ -106,7 +108,7 @@ def score_classes(
 
 @helper(inline=True)
 def _cast_votes(
-    gallery: Arrays,
+    gallery: Pointer,
     voting: VoteSettings,
     slots: np.ndarray,
     distances: np.ndarray,
@@ -146,7 +148,7 @@ def _cast_votes(
 
 @helper(inline=True)
 def _tally(
-    gallery: Arrays,
+    gallery: Pointer,
     voting: VoteSettings,
     slope: float,
     slots: np.ndarray,
