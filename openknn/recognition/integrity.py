@@ -15,9 +15,9 @@ def check_contents(model: Model) -> None:
     """The ids, labels and records. It reads no vector, so it is cheap enough for every save and load."""
     gallery, reserve, none = model.gallery, model.upkeep.sample.reserve, np.empty(0, np.int64)
     stored, codes = (none, none) if gallery is None else map(gallery.column, ("ids", "codes"))
-    classes = sorted(model.codebook.codes.values())
+    classes = np.sort(np.fromiter(model.codebook.codes.values(), np.int64))
     _require(len(classes) == sum(label is not None for label in model.codebook.labels), "a label comes twice")
-    _require(np.unique(codes[codes >= 0]).tolist() == classes, "its labels and its classes disagree")
+    _require(np.array_equal(np.unique(codes[codes >= 0]), classes), "its labels and its classes disagree")
     _require(np.isin(class_of(codes[codes < 0]), classes).all(), "it denies a class that it does not have")
     if reserve is not None:
         archive.checked(reserve.examples.vectors, gallery.dtype, None, gallery.width)

@@ -63,7 +63,7 @@ class CompactIndex(Index):
         if name == "points":
             rows = self._used(table.rows)[slots]
             return table.view.points(rows, table.form) if table.view else rows
-        if name != "vectors":
+        if name in table.columns:
             return self._used(table.columns[name])[slots]
         assert self.source
         if table.vectors is not None:
