@@ -6,7 +6,7 @@ import numpy as np
 
 from openknn.search.table import Table
 
-_ROUNDS = 2
+_ROUNDS = 3
 _ROWS_AN_AXIS = 16  # in the sample
 _FEWEST_ROWS = 2048
 _PRODUCTS_A_STEP = 1 << 25
@@ -30,7 +30,7 @@ def leading_axes(
 
 
 def _directions(table: Table, slots: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """Offsets of length one, so that no outlier gets an axis to itself, which would outlast its removal."""
+    """Offsets of length one, so that no outlier outweighs the other points."""
     offsets = table.points_in(np.minimum(slots, table.size - 1)) - origin
     offsets /= np.sqrt(np.einsum("ij,ij->i", offsets, offsets))[:, None] + np.float32(1e-18)
     return offsets

@@ -22,6 +22,7 @@ from openknn.search.codes import (
     UNDERFLOW,
     measure_euclidean,
     query_words,
+    sharpen,
 )
 from openknn.search.flat import grain_for
 from openknn.search.lanes import BLOCK, STRIP, load_block
@@ -33,7 +34,9 @@ from openknn.search.table import Table, open_table, point_at
 
 _RUN = 4096  # the most points that are sifted together
 _RUN_WORDS = 1 << 16  # codes that stay in the level-2 cache while a tile's queries take turns
-_ROOM = _RUN + 2 * PAGE
+# Where the parts of a scan's working memory start, in words. A run's guesses come first.
+_ERRORS, _SLOTS, _PAGES = (part * (_RUN + 2 * PAGE) for part in (1, 2, 3))
+_QUERIES = _PAGES + _RUN // PAGE + 2 * STRIP
 _MARGIN = np.float32(1e-3)  # for what float32 loses in a distance
 
 _CLUSTERED = Struct(
@@ -80,7 +83,7 @@ class Clustered:
             table=table.address,
             measure=MEASURE.address(EUCLIDEAN.measure),
             tile=128,
-            fixed_bytes=4 * (3 * _ROOM + _RUN // PAGE + 2 * STRIP),
+            fixed_bytes=4 * _QUERIES,
             query_bytes=4 * _query_room.py_func(query_words.py_func(table.width), len(centres)),
         )
 
@@ -145,37 +148,46 @@ def _remove(address: int, slot: int) -> None:
 
 @helper(inline=True)
 def _query_room(prepared_words: int, n_cells: int) -> int:
-    """The floats that a query has: its prepared form, its nearest cell, and its gap to each cell."""
+    """The floats that a query has: its prepared form, its nearest cell, and its distance to each centre."""
     return prepared_words + (n_cells + 2 * STRIP & -STRIP)
 
 
 @helper(inline=True)
-def _route(layout: Pointer, query: Pointer, width: int, route: Pointer) -> None:
-    home, least = 0, np.float32(np.inf)
-    for cell in range(layout.n_cells):
-        distance = measure_euclidean(query, layout.centres + cell * width, width)
-        route[1 + cell] = (
-            distance - layout.radii[cell] - _MARGIN * (distance + layout.radii[cell]) - UNDERFLOW
-        )
-        if distance < least:
-            home, least = cell, distance
-    as_ints(route)[0] = home
+def _query_parts(layout: Pointer, memory: int, width: int, i: int) -> tuple[Pointer, Pointer, Pointer]:
+    prepared = as_floats(memory) + (_QUERIES + i * _query_room(query_words(width), layout.n_cells))
+    return prepared, as_ints(prepared + query_words(width)), prepared + (query_words(width) + 1)
 
 
 @helper(inline=True)
 def _list_run(pages: Pointer, page: int, count: int, memory: int) -> tuple[int, int, int]:
     """List a run's pages, slots and errors. Return how many pages and points it has, and the next page."""
-    errors, slots = as_floats(memory) + _ROOM, as_ints(memory) + 2 * _ROOM
+    errors, slots, listed = as_floats(memory) + _ERRORS, as_ints(memory) + _SLOTS, as_ints(memory) + _PAGES
     n_pages = filled = int64(0)
-    while page >= 0 and filled <= _RUN - PAGE and (filled * pages.words < _RUN_WORDS or not filled):
+    while page >= 0 and filled <= _RUN - PAGE and filled * pages.words < _RUN_WORDS:
         for lane in range(0, PAGE, BLOCK):
             seat = page * PAGE + lane
             lanes.store(errors + (filled + lane), load_block(pages.blocks + (seat * pages.words + ERROR)))
             lanes.store(slots + (filled + lane), load_block(pages.slot_at + seat))
-        slots[_ROOM + n_pages] = page
+        listed[n_pages] = page
         n_pages, filled = n_pages + 1, filled + count
         page, count = pages.next_pages[page], PAGE
     return n_pages, filled, page
+
+
+@helper(inline=True)
+def _offer_run(
+    layout: Pointer, shortlist: Pointer, prepared: Pointer, n_pages: int, count: int, memory: int
+) -> None:
+    """Offer a query the points of a listed run, of whose pages only the first may be part empty."""
+    pages, guesses, listed = open_pages(layout.pages), as_floats(memory), as_ints(memory) + _PAGES
+    for i in range(n_pages):
+        codes = pages.blocks + listed[i] * PAGE * pages.words
+        place = count - (n_pages - i) * PAGE if i else 0
+        _call_guess(layout.guess, (codes, PAGE, shortlist.width, prepared, guesses + place))
+    errors, slots = guesses + _ERRORS, as_ints(memory) + _SLOTS
+    shortlists.sift(shortlist, guesses, count, errors, int64(1), prepared[ERROR], slots, int64(-1))
+    if shortlist.count > shortlist.kept + (shortlist.k >> 1):
+        shortlists.tighten(shortlist)
 
 
 @helper
@@ -183,51 +195,39 @@ def _scan_cell(
     layout: Pointer, cell: int, lists: int, list_bytes: int, n_queries: int, memory: int, at_home: int
 ) -> None:
     """Offer a cell's points to the queries that it is the home of, or else to the others that it may suit."""
-    pages, guesses = open_pages(layout.pages), as_floats(memory)
-    width, listed = open_table(pages.table).width, as_ints(memory) + 3 * _ROOM
-    queries, pitch = (
-        guesses + (3 * _ROOM + _RUN // PAGE + STRIP),
-        _query_room(query_words(width), layout.n_cells),
-    )
-    page, count = first_page(pages, cell)
+    pages, width, radius = open_pages(layout.pages), open_shortlist(lists).width, layout.radii[cell]
+    page, on_page = first_page(pages, cell)
     is_first_run = True
     while page >= 0:
-        n_pages = filled = int64(0)
-        next_page = int64(-1)
+        n_pages, count, next_page = int64(0), int64(0), int64(-1)
         for i in range(n_queries):
-            shortlist, prepared = open_shortlist(lists + i * list_bytes), queries + i * pitch
-            route = prepared + query_words(width)
-            if (as_ints(route)[0] == cell) != at_home or route[1 + cell] > shortlist.limit:
+            shortlist = open_shortlist(lists + i * list_bytes)
+            prepared, home, distances = _query_parts(layout, memory, width, i)
+            gap = distances[cell] - radius - _MARGIN * (distances[cell] + radius) - UNDERFLOW
+            if (home[0] == cell) != at_home or gap > shortlist.limit:
                 continue
             if is_first_run:  # limits only fall, so no query joins in later
                 _call_encode(
                     layout.prepare, (shortlist.query, layout.centres + cell * width, width, prepared)
                 )
+                sharpen(prepared, width, distances[cell], radius)
             if not n_pages:
-                n_pages, filled, next_page = _list_run(pages, int64(page), int64(count), memory)
-            for j in range(n_pages):
-                codes, place = (
-                    pages.blocks + listed[j] * PAGE * pages.words,
-                    (j - 1) * PAGE + count if j else 0,
-                )
-                _call_guess(layout.guess, (codes, PAGE, width, prepared, guesses + place))
-            slots = as_ints(memory) + 2 * _ROOM
-            shortlists.sift(
-                shortlist, guesses, filled, guesses + _ROOM, int64(1), prepared[ERROR], slots, int64(-1)
-            )
-            if shortlist.count > shortlist.kept + (shortlist.k >> 1):
-                shortlists.tighten(shortlist)
-        page, count, is_first_run = next_page, PAGE, False
+                n_pages, count, next_page = _list_run(pages, int64(page), int64(on_page), memory)
+            _offer_run(layout, shortlist, prepared, n_pages, count, memory)
+        page, on_page, is_first_run = next_page, PAGE, False
 
 
 @helper
 def _scan(address: int, lists: int, list_bytes: int, n_queries: int, memory: int) -> None:
     """Offer each query its nearest cell, and then every other that may hold a point within its limit."""
     layout, width = _open_clustered(open_plan(address).layout), open_shortlist(lists).width
-    routes = as_floats(memory) + (3 * _ROOM + _RUN // PAGE + STRIP + query_words(width))
-    pitch = _query_room(query_words(width), layout.n_cells)
     for i in range(n_queries):
-        _route(layout, open_shortlist(lists + i * list_bytes).query, width, routes + i * pitch)
+        query = open_shortlist(lists + i * list_bytes).query
+        _, home, distances = _query_parts(layout, memory, width, i)
+        home[0] = 0
+        for cell in range(layout.n_cells):
+            distances[cell] = measure_euclidean(query, layout.centres + cell * width, width)
+            home[0] = cell if distances[cell] < distances[home[0]] else home[0]
     for at_home in range(1, -1, -1):
         for cell in range(layout.n_cells):
             _scan_cell(layout, cell, lists, list_bytes, n_queries, memory, at_home)

@@ -16,7 +16,7 @@ from openknn.jit import helper
 from openknn.search import lanes
 from openknn.search.lanes import BLOCK, STRIP, load_block, load_rest, load_strip
 from openknn.search.native import Floats, FunctionType, Pointer, as_bytes, as_ints
-from openknn.search.processor import BYTE_BIAS, QUERY_LEVELS
+from openknn.search.processor import BYTE_BIAS, QUERY_LEVELS, ROOT_ERROR
 
 ERROR, NORM, VALUES = range(3)  # the words of a code; its values take all the rest
 STEP = NORM  # a Manhattan code's spacing; a Euclidean one keeps it in the low half of its error
@@ -110,6 +110,21 @@ def _prepare_euclidean(point: Pointer, centre: Pointer, width: int, query: Point
     total = _round_to_bytes(point, centre, width, query, np.float32(QUERY_LEVELS), np.int64(0))
     as_ints(query)[OFFSET] = -BYTE_BIAS * total
     query[SCALE] = np.float32(-2) * np.int32(as_ints(query)[ERROR] << 16).view(np.float32)
+
+
+@helper(strict=True, inline=True)
+def sharpen(query: Pointer, width: int, distance: float, radius: float) -> None:
+    """Narrow the error of a query that lies at `distance` from a centre, far from the points around it.
+
+    With its true length, the query's rounding enters a square only through its product with a point's code.
+    """
+    radius *= np.float32(1.001) + np.sqrt(np.float32(width)) * np.float32(1 / 250)  # of the rounded points
+    doubt = np.float32(2) * query[ERROR] * radius
+    least = (distance - radius) * (distance - radius) - doubt  # of the squares, guessed or true
+    rounding = (distance + radius) * (np.float32(ROOT_ERROR + 3e-6) + np.float32(width) * np.float32(2e-8))
+    error = doubt / (np.float32(2) * np.sqrt(least)) + rounding + UNDERFLOW
+    if distance > np.float32(4) * radius and error < query[ERROR]:
+        query[ERROR], query[NORM] = error, distance * distance
 
 
 @helper(inline=True)

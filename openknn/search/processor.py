@@ -43,6 +43,7 @@ _IS_AVX = PATH in ("avx512-vnni", "avx2")
 BLOCK = 64 if PATH == "avx512-vnni" else 16
 BYTE_BIAS = 128 if _IS_AVX else 0  # AVX multiplies signed bytes only by unsigned ones
 QUERY_LEVELS = 63 if PATH == "avx2" else 127  # AVX2 sums two such products in 16 bits
+ROOT_ERROR = {"avx512-vnni": 2**-14, "avx2": 1.5 * 2**-12}.get(PATH, 0)  # of `rough_root`, rounding aside
 
 
 def shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:

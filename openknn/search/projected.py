@@ -46,7 +46,7 @@ class Projected:
             layout=self._address,
             table=table.address,
             measure=MEASURE.address(EUCLIDEAN.measure),
-            tile=screening.TILE,
+            tile=min(screening.TILE, 2**19 // width),
             fixed_bytes=screening.scan_bytes(width, depth),
             query_bytes=4 * (query_words.py_func(depth) + query_words.py_func(width)),
         )

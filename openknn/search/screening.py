@@ -27,7 +27,7 @@ from openknn.search.sketches import open_sketcher
 from openknn.search.table import open_table
 
 GROUP = 16  # points that are sketched together; those of a group that is not yet full have only rows
-TILE = 256  # queries that share one pass
+TILE = 512  # queries that share one pass
 
 _RUN = 4096  # points whose sketches and rows stay in the level-2 cache while a tile's queries take turns
 _STRETCH = 16 * _RUN  # lower bounds that are worked out before any row is read
@@ -138,17 +138,17 @@ def _screen(layout: Pointer, work: Pointer, query: int, lower: Pointer, first: i
     """
     shortlist, places = open_shortlist(work.lists + query * work.list_bytes), work.places
     slack = work.sketches[query * query_words(open_sketcher(layout.sketcher).depth) + ERROR]
-    seeds, left = 2 * shortlist.k + 8, count
+    seeds, usual, left = 2 * shortlist.k + 8, work.usual[query] * count // _RUN, count
     shortlists.strike_out(shortlist, lower, count, places, first)
     if shortlist.limit < FAR or 4 * seeds >= count:
-        left = list_within(lower, count, shortlist.limit + slack, places)
-    if left > 4 * seeds + 2 * work.usual[query] * count // _RUN:
+        left = list_within(lower, count, shortlist.limit + slack, usual, places)
+    if left > 4 * seeds + 2 * usual:
         reach = rough_kth(lower, count, as_floats(NO_ERRORS), int64(0), seeds, shortlist.spare)
-        left = list_within(lower, count, reach, places)
+        left = list_within(lower, count, reach, seeds, places)
         for i in range(left):
             lower[places[i]] = NAN
         _offer_places(layout, work, query, first, left)
-        left = list_within(lower, count, shortlist.limit + slack, places)
+        left = list_within(lower, count, shortlist.limit + slack, usual + 2 * seeds, places)
     work.usual[query] = left * _RUN // count
     return left
 

@@ -10,14 +10,14 @@ import numpy as np
 from openknn.jit import helper
 from openknn.search import lanes
 from openknn.search.lanes import BLOCK, STRIP, load_block, ones_where_at_most
-from openknn.search.native import Pointer, as_floats, as_ints, as_longs, on_stack
+from openknn.search.native import Pointer, as_floats, as_ints, int64, on_stack
 
 NAN: Any = np.float32(np.nan)  # it fails every comparison
 FAR = np.float32(3e38)
 
 _RAMP = np.arange(STRIP, dtype=np.float32) / STRIP
-_MASKS = 64
-_MASK_BYTES = 8 * _MASKS
+_FIRSTS = 256
+_FIRSTS_BYTES = 4 * _FIRSTS
 
 
 @helper(strict=True)
@@ -67,22 +67,38 @@ def rough_kth(lower: Pointer, count: int, errors: Pointer, words: int, k: int, r
     return kth_bound(room, hands if hands < count else count, k)
 
 
+@helper(inline=True)
+def _list_block(values: Pointer, first: int, reach: float, places: Pointer) -> int:
+    passed = load_block(values + first) <= reach
+    count = lanes.count_lanes(passed)
+    while True:
+        for j in range(4):
+            places[j] = first + lanes.first_lane(passed)
+            passed &= passed - 1
+        if not passed:
+            return count
+        places = places + 4
+
+
 @helper(strict=True)
-def list_within(values: Pointer, count: int, reach: float, places: Pointer) -> int:
-    """List the places of the values up to `reach`, and return their number. It may write three too many."""
-    masks, firsts, listed = as_longs(on_stack(_MASK_BYTES)), as_longs(on_stack(_MASK_BYTES)), 0
-    for start in range(0, count, _MASKS * BLOCK):
-        n_masks, stop = 0, start + _MASKS * BLOCK
+def list_within(values: Pointer, count: int, reach: float, expected: int, places: Pointer) -> int:
+    """List the places of the values up to `reach`, and return their number. It may write four too many.
+
+    If few are `expected`, a quicker test first finds the blocks that hold any.
+    """
+    listed, firsts = 0, as_ints(on_stack(_FIRSTS_BYTES))
+    if 2 * BLOCK * expected > count:
+        for first in range(0, count, BLOCK):
+            listed += _list_block(values, first, reach, places + listed)
+        return listed
+    for start in range(0, count, _FIRSTS * BLOCK):
+        n_firsts, stop = 0, start + _FIRSTS * BLOCK
         for first in range(start, stop if stop < count else count, BLOCK):
-            passed = load_block(values + first) <= reach
-            masks[n_masks], firsts[n_masks] = passed, first
-            n_masks += passed != 0
-        for i in range(n_masks):
-            passed, first, end = masks[i], firsts[i], listed
-            listed += lanes.count_lanes(passed)
-            while end < listed:
-                for j in range(4):
-                    places[end + j] = first + lanes.first_lane(passed)
-                    passed &= passed - 1
-                end += 4
+            least = lanes.strip_of(np.inf)
+            for lane in range(0, BLOCK, STRIP):
+                least = lanes.lesser(lanes.load_strip(values + (first + lane)), least)
+            firsts[n_firsts] = first
+            n_firsts += (least <= reach) != 0
+        for i in range(n_firsts):
+            listed += _list_block(values, int64(firsts[i]), reach, places + listed)
     return listed

@@ -20,7 +20,6 @@ from openknn.search.native import (
     Struct,
     as_floats,
     as_ints,
-    clear,
     copy,
     floats_on_stack,
     on_stack,
@@ -54,6 +53,8 @@ _call_measure = MEASURE.caller
 
 _HEADER = (_SHORTLIST.size + CACHE_LINE - 1) & -CACHE_LINE
 _FEW = 192  # up to this many entries, ranking by counting beats sorting
+_CACHED_BYTES = 1 << 20  # points that take fewer need no prefetching
+_AHEAD = 6  # points that prefetching runs ahead in a crowded list
 _PIECE = 4096  # guesses that are held against one limit
 _PLACES_BYTES = 4 * (_PIECE + 4)
 
@@ -113,13 +114,14 @@ def measure(shortlist: Pointer, cutoff: float) -> None:
     for i in range(shortlist.count):
         chosen[count] = i
         count += (lower[i] < upper[i]) & (upper[i] <= cutoff)
-    ahead = 2 + 1024 // (shortlist.width + 64)
-    for turn in range(-ahead, count):
-        if turn + ahead < count:
+    ahead = 2 + 1024 // (shortlist.width + 64) if table.size * table.row_bytes > _CACHED_BYTES else 0
+    for turn in range(ahead if ahead < count else count):
+        prefetch_point(table, np.int64(slots[chosen[turn]]))
+    for turn in range(count):
+        if ahead and turn + ahead < count:
             prefetch_point(table, np.int64(slots[chosen[turn + ahead]]))
-        if turn >= 0:
-            i = chosen[turn]
-            lower[i] = upper[i] = _true_distance(shortlist, np.int64(slots[i]), room)
+        i = chosen[turn]
+        lower[i] = upper[i] = _true_distance(shortlist, np.int64(slots[i]), room)
 
 
 @helper(strict=True)
@@ -129,18 +131,20 @@ def _sort(shortlist: Pointer) -> None:
     gap = count * 4 // 9
     if count <= _FEW:  # place each entry by how many are nearer, which leaves only ties to the loop below
         unsorted, old_slots = shortlist.upper, as_ints(shortlist.spare)
-        ties = old_slots + count
+        ties, any_tie = old_slots + _FEW, 0
         lanes.store(unsorted + count, lanes.block_of(NAN))
-        copy(old_slots, slots, count)
-        clear(ties, count)
+        for j in range(0, count, BLOCK):
+            lanes.store(old_slots + j, load_block(slots + j))
+            lanes.store(ties + j, lanes.block_of(0))
         for i in range(count):
             nearer = 0
             for j in range(0, count, BLOCK):
                 nearer += lanes.count_lanes(load_block(unsorted + j) < unsorted[i])
             place = nearer + ties[nearer]
+            any_tie |= ties[nearer]
             ties[nearer] += 1
             distances[place], slots[place] = unsorted[i], old_slots[i]
-        gap = 1
+        gap = 1 if any_tie else 0
     while gap:  # Shell's sort
         for i in range(gap, count):
             distance, slot, place = distances[i], slots[i], i
@@ -157,7 +161,7 @@ def _sort(shortlist: Pointer) -> None:
 @helper(strict=True)
 def settle(shortlist: Pointer) -> None:
     """Leave just the k nearest entries, in order, with their true distances as both bounds."""
-    if shortlist.count > shortlist.k + 4 + (shortlist.k >> 2):
+    if shortlist.count > shortlist.kept + 4 + (shortlist.k >> 2):
         tighten(shortlist)
     is_costly = (
         open_table(shortlist.table).to_point or (shortlist.count - shortlist.k) * shortlist.width > 1024
@@ -227,19 +231,20 @@ def sift(
     `slack` is the query's error. Point i has the slot `base + i`, or `slots[i]` if `base` is negative.
     """
     strike_out(shortlist, guesses, count, slots, base)
+    was_empty = shortlist.count == 0
     is_limit_fresh = shortlist.limit >= FAR and shortlist.k <= count
     if is_limit_fresh:
         shortlist.limit = rough_kth(guesses, count, errors, words, shortlist.k, shortlist.spare) + slack
     lower, upper, listed = shortlist.lower, shortlist.upper, shortlist.slots
-    places = as_ints(on_stack(_PLACES_BYTES))
+    places, expected = as_ints(on_stack(_PLACES_BYTES)), shortlist.k if is_limit_fresh else shortlist.k >> 2
     for first in range(0, count, _PIECE):
         size, reach = _PIECE if first + _PIECE < count else count - first, shortlist.limit + slack
-        n_places = list_within(guesses + first, size, reach, places)
+        n_places = list_within(guesses + first, size, reach, expected, places)
         if n_places > 3 * shortlist.k + 32 and not is_limit_fresh:  # this run is nearer than those before
             bound = rough_kth(guesses, count, errors, words, shortlist.k, shortlist.spare) + slack
             shortlist.limit, is_limit_fresh = bound if bound < shortlist.limit else shortlist.limit, True
             reach = shortlist.limit + slack
-            n_places = list_within(guesses + first, size, reach, places)
+            n_places = list_within(guesses + first, size, reach, shortlist.k, places)
         end, is_crowded = shortlist.count, shortlist.is_crowded
         full = 2 * shortlist.k + 16 if is_crowded else shortlist.capacity
         for i in range(n_places):
@@ -247,6 +252,10 @@ def sift(
             error = errors[(place & -BLOCK) * words + (place & BLOCK - 1)] + slack
             least, slot = guesses[place] - slack, slots[place] if base < 0 else base + place
             if is_crowded:
+                ahead = first + places[i + _AHEAD if i + _AHEAD < n_places else i]
+                prefetch_point(
+                    open_table(shortlist.table), np.int64(slots[ahead] if base < 0 else base + ahead)
+                )
                 if least > shortlist.limit:
                     continue
                 least, error = _measure_at_once(shortlist, slot, least, error), np.float32(0)
@@ -263,6 +272,8 @@ def sift(
                     full = 2 * shortlist.k + 16
                 end = shortlist.count
         shortlist.count = end
+    if was_empty and is_limit_fresh:  # tightening would find much the same limit
+        shortlist.kept = shortlist.count
 
 
 @helper(inline=True)

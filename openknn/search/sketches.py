@@ -35,7 +35,7 @@ class Sketcher:
         self.origin, self.depth = origin.astype(np.float32), count + 1
         self._centre = np.append(np.zeros(count), usual_rest).astype(np.float32)
         self._axes = Buffer(np.float32, (width, BLOCK), -(-self.depth // BLOCK))
-        axes = _contraction(axes)
+        axes = _contraction(axes) @ _mixing(count)
         for first in range(0, count, BLOCK):
             self._axes.array[first // BLOCK, :, : count - first] = axes[:, first : first + BLOCK]
         self._fields = _SKETCHER.new(
@@ -56,6 +56,12 @@ def _contraction(axes: np.ndarray) -> np.ndarray:
     """Scale axes so that they lengthen no vector, by Gershgorin's bound, even once rounded to float32."""
     axes = axes.astype(np.float64)
     return axes * ((1 - 1e-5) / np.sqrt(max(np.abs(axes.T @ axes).sum(axis=0).max(), 1)))
+
+
+def _mixing(count: int) -> np.ndarray:
+    """A rotation, the cosine transform, that evens out the axes: the longest would set a code's step."""
+    middles = np.arange(count) + 0.5
+    return np.sqrt(2 / count) * np.cos(np.outer(middles, middles) * (np.pi / count))
 
 
 @helper(inline=True)

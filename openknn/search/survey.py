@@ -22,9 +22,9 @@ Layout = Flat | Projected | Clustered
 
 FEWEST_POINTS = 2048
 
-_PROBES, _USUAL_K = 32, 24
+_PROBES, _USUAL_K = 32, 32
 _VALUES_A_STEP = 1 << 26  # that the probes' searches cover
-_CACHED_BYTES = 1 << 20  # a scan of fewer is too quick for axes to pay
+_FEWEST_BYTES = 1 << 17  # a scan of fewer is too quick for axes to pay
 _GAIN = 0.8  # a new layout must cost at most this share of the present one
 _STALE = 1.4  # axes that cost this many times what they did are fitted again
 
@@ -94,7 +94,7 @@ class Surveyor:
             )
         is_stale = isinstance(layout, Projected) and present > _STALE * self._fitted_cost
         is_due = is_stale or size > 3 * self._fitted_size or self._surveys > self._surveys_at_fit + 4
-        may_pay = size * sample.scan_cost > _CACHED_BYTES and sample.blur_cost < min(
+        may_pay = size * sample.scan_cost > _FEWEST_BYTES and sample.blur_cost < min(
             [present, flat_cost, *(option.cost for option in options)]
         )
         wants_axes = is_due and may_pay and 2 * sample.dimension() < width

@@ -35,9 +35,9 @@ def thin(rng, count, width=256):
     return (X + 0.1 * rng.standard_normal(X.shape, "f4")).astype("f4")
 
 
-def tight(rng, count, width=24):
+def tight(rng, count, width=24, size=1):
     centres = 1000 * rng.normal(size=(7, width))
-    return (centres[rng.integers(7, size=count)] + rng.normal(size=(count, width))).astype("f4")
+    return (centres[rng.integers(7, size=count)] + size * rng.normal(size=(count, width))).astype("f4")
 
 
 def plain(rng, count, width=256):
@@ -45,7 +45,7 @@ def plain(rng, count, width=256):
 
 
 def indexed(X, make=None, rng=None):
-    index = Index(X.shape[1], columns={"group": ("i4", ())})
+    index = Index(X.shape[1], kind="flat", columns={"group": ("i4", ())})
     index.add_many(X, np.arange(len(X)))
     index.columns["group"][: len(X)] = np.arange(len(X)) % 3
     if make:
@@ -140,13 +140,20 @@ def test_a_sliding_window_moves_from_layout_to_layout_and_stays_exact(rng):
     assert Clustered in kinds
 
 
-def test_axes_keep_no_trace_of_an_outlier_and_take_little_room(rng):
+def test_outliers_do_not_crowd_out_the_axes_which_take_little_room(rng):
     X = thin(rng, 5000)
-    X[::500] = 1e6 * plain(rng, 10)
+    X[::100] = 1e6 * plain(rng, 50)
     layout = indexed(X)._layout.layout
-    outliers = X[::500] / np.linalg.norm(X[::500], axis=1, keepdims=True)
-    assert np.linalg.norm(outliers @ layout.sketcher.axes[:, :12], axis=1).max() < 0.5
-    assert (
-        sum(part.array.nbytes for part in (layout._rows, layout._blocks, layout.sketcher._axes))
-        < 0.36 * X.nbytes
-    )
+    usual = X[1::100] - layout.sketcher.origin
+    assert np.linalg.norm(usual @ layout.sketcher.axes) > 0.99 * np.linalg.norm(usual)
+    assert sum(part.array.nbytes for part in (layout._rows, layout._blocks)) < 0.3 * X.nbytes
+
+
+@pytest.mark.parametrize("width", [2, 24, 300])
+@pytest.mark.parametrize("size", [1e-3, 1, 30])
+def test_queries_far_from_every_cluster_are_answered_exactly(rng, width, size):
+    X = tight(rng, 3000, width, size)
+    centres = np.array([X[np.linalg.norm(X - x, axis=1) < 99 * size].mean(axis=0) for x in X[:30]])
+    index = indexed(X, lambda table, *_: Clustered(table, centres, np.full(30, 99 * size)))
+    offsets = rng.normal(size=(60, width)) * size * np.geomspace(2, 1e4, 60)[:, None]
+    assert_as_flat(index, (X[:60] + offsets).astype("f4"), 10)

@@ -18,18 +18,18 @@ SHAPES = {
 @kernel(allocates=False)
 def bound_and_list(values, count, k, places):
     bound = kth_bound(as_floats(values), count, k)
-    return bound, list_within(as_floats(values), count, bound, as_ints(places))
+    return bound, list_within(as_floats(values), count, bound, k, as_ints(places))
 
 
 def select(values, k):
-    padded, places = np.append(values, np.zeros(64)).astype("f4"), np.empty(len(values) + 3, "i4")
+    padded, places = np.append(values, np.zeros(64)).astype("f4"), np.empty(len(values) + 4, "i4")
     bound, count = bound_and_list(padded, len(values), k, places)
     assert np.array_equal(places[:count], np.flatnonzero(values <= np.float32(bound)))
     return count
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("count", "k"), [(1, 1), (13, 10), (64, 1), (129, 32), (5000, 700)])
+@pytest.mark.parametrize(("count", "k"), [(1, 1), (13, 10), (64, 1), (129, 32), (5000, 700), (40_000, 9)])
 def test_a_bound_covers_k_values_and_few_more(rng, shape, count, k):
     assert k <= select(SHAPES[shape](rng.random(count)).astype("f4"), k) <= k + k // 8 + 1
 
