@@ -3,7 +3,7 @@ import pytest
 
 from openknn import Recognizer
 from openknn.errors import InputError, NotFoundError
-from openknn.recognition.discovery import observations
+from openknn.recognition.discovery import observations, scale
 from openknn.recognition.discovery.held import CAPACITY
 from openknn.recognition.events import ClassAdded, GroupFound
 from tests.stream.scenes import CENTRES, WIDTH, cloud, holds_any, mixture, saved, share_named, taught
@@ -76,6 +76,53 @@ def test_recurring_ood_points_form_a_marked_group_that_is_never_enrolled(rng):
     model = taught(rng, auto_enroll=True)
     assert set(model.observe_many(cloud(rng, 4, 100) - 1_000).status) == {"ood"}
     assert ([(group.ood, group.size) for group in model.groups()], len(model.classes)) == ([(True, 100)], 3)
+
+
+@pytest.mark.parametrize(("metric", "kind"), [("euclidean", 4), ("euclidean", 0), (None, 4), (None, 0)])
+def test_a_thing_at_ten_times_the_scale_forms_an_ood_group(rng, metric, kind):
+    things, y = rng.normal(size=(5, 128)), np.repeat(range(4), 30)
+    model = Recognizer(metric=metric)
+    model.learn_many(things[y] + 0.5 * rng.normal(size=(120, 128)), y)
+    model.observe_many(10 * (things[kind] + 0.5 * rng.normal(size=(60, 128))))
+    assert [(group.ood, group.size > 50) for group in model.groups()] == [(True, True)]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", None])
+def test_noise_of_one_sign_founds_no_group(rng, metric):
+    things, y = rng.normal(size=(4, 128)), np.repeat(range(4), 30)
+    model = Recognizer(metric=metric)
+    model.learn_many(things[y] + 0.8 * rng.normal(size=(120, 128)), y)
+    assert set(model.observe_many(rng.uniform(0, 100, (300, 128))).status) == {"ood"}
+    assert model.groups() == []
+
+
+def test_one_thing_spans_what_the_threshold_would_accept(rng):
+    tight, loose = (taught(rng, metric="euclidean", threshold=each)._model for each in (1, 7))
+    assert 4 < scale.span(tight.scorer, tight.upkeep) < 5  # the width of a cloud
+    assert scale.span(loose.scorer, loose.upkeep) == pytest.approx(7)
+
+
+def people(rng, n_people, photos):
+    """Shuffled photos, and whose they are. People differ in few directions, so some look alike."""
+    y = rng.permutation(np.repeat(range(n_people), photos))
+    faces = rng.normal(size=(n_people, 24))[y] + 0.45 * rng.normal(size=(len(y), 24))
+    return faces @ np.linalg.qr(rng.normal(size=(128, 24)))[0].T, y
+
+
+def test_a_small_gallery_does_not_make_a_crowd_of_strangers_a_group(rng):
+    X, model = people(rng, 1_000, 1)[0], Recognizer()
+    model.learn_many(X[:3], range(3))
+    model.observe_many(X[3:])
+    assert model.groups() == []
+
+
+def test_an_empty_model_enrols_people_who_have_ten_photos(rng):
+    (X, y), model = people(rng, 50, 10), Recognizer(auto_enroll=True)
+    model.observe_many(X)
+    answers = model.recognize_many(X).label
+    assert np.mean([label is not None for label in answers]) > 0.9
+    assert len(model.classes) > 45
+    assert len({(each.label, y[each.id]) for each in model.examples()}) < 1.05 * len(model.classes)
 
 
 def test_a_thing_recurs_only_in_another_session(rng):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from openknn.recognition.discovery import graph
-from openknn.recognition.discovery.clustering import cluster
+from openknn.recognition.discovery.clustering import cluster, leaks
 from openknn.recognition.discovery.held import Held
 from openknn.recognition.pruning.ward import MERGE, list_merges
 from openknn.recognition.scoring.transform import GivenTransform
@@ -95,11 +95,10 @@ def test_cliques_join_only_across_a_strong_enough_bridge(bond, n_clusters):
     matrix[0, 9] = matrix[9, 0] = 0.5
     origins, targets = np.nonzero(matrix)
     starts = np.searchsorted(origins, np.arange(len(kinds) + 1))
-    labels, leaks = cluster(
-        graph.Edges(starts, targets.astype("i4"), matrix[origins, targets].astype("f4")), bond
-    )
+    edges = graph.Edges(starts, targets.astype("i4"), matrix[origins, targets].astype("f4"))
+    labels = cluster(edges, bond)
     assert len(set(labels)) == n_clusters
     assert len(set(zip(kinds, labels, strict=True))) == 4
     for label in set(labels[:-1]):
         own = labels == label
-        assert leaks[label] == pytest.approx(matrix[own][:, ~own].sum() / matrix[own].sum())
+        assert leaks(edges, labels)[label] == pytest.approx(matrix[own][:, ~own].sum() / matrix[own].sum())

@@ -24,21 +24,28 @@ class _Clusters(NamedTuple):
     degrees: np.ndarray  # the same as `volumes`, for each point
 
 
-def cluster(graph: Edges, bond: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's cluster, and for each cluster the share of its edges' weight that leaves it.
+def cluster(graph: Edges, bond: float) -> np.ndarray:
+    """Each point's cluster.
 
     Small clusters first, each joins a neighbour to which it has edges of `bond` times the weight of those
     within itself. The test has no scale, so a cloud becomes one cluster whatever its size.
     """
     count = len(graph.starts) - 1
     clusters = _Clusters(np.arange(count), *np.empty((4, count), np.int64), *np.zeros((3, count)))
-    leaks = np.zeros(count)
-    _grow(graph, clusters, bond, leaks)
-    return clusters.labels, leaks
+    _grow(graph, clusters, bond)
+    return clusters.labels
+
+
+def leaks(graph: Edges, labels: np.ndarray) -> np.ndarray:
+    """For each cluster, the share of its edges' weight that leaves it."""
+    origins, count = np.repeat(labels, np.diff(graph.starts)), labels.max() + 1
+    weights, targets = graph.weights[: len(origins)], labels[graph.targets[: len(origins)]]
+    leaving = np.bincount(origins, weights * (origins != targets), count)
+    return leaving / np.maximum(np.bincount(origins, weights, count), 1e-30)
 
 
 @kernel(allocates=False)
-def _grow(graph: Edges, clusters: _Clusters, bond: float, leaks: np.ndarray) -> None:
+def _grow(graph: Edges, clusters: _Clusters, bond: float) -> None:
     labels, sizes, count, largest = clusters.labels, clusters.sizes, len(clusters.labels), 1
     for i in range(count):
         for edge in range(graph.starts[i], graph.starts[i + 1]):
@@ -52,7 +59,7 @@ def _grow(graph: Edges, clusters: _Clusters, bond: float, leaks: np.ndarray) -> 
             clusters.volumes[labels[i]] += clusters.degrees[i]
         for c in range(count):
             if 0 < sizes[c] <= largest:
-                leaks[c] = _join_neighbour(graph, clusters, c, bond)
+                _join_neighbour(graph, clusters, c, bond)
         if 1 < largest <= _FINE or largest >= count:
             _move_points(graph, clusters)
         largest = 0 if largest >= count else largest * (2 if largest < _FINE else 4)
@@ -71,8 +78,8 @@ def _tally(graph: Edges, clusters: _Clusters, point: int, n_touched: int) -> int
 
 
 @helper(inline=True)
-def _join_neighbour(graph: Edges, clusters: _Clusters, own: int, bond: float) -> float:
-    """Merge a cluster into its best neighbour, if any is good enough. Return the share that leaves it."""
+def _join_neighbour(graph: Edges, clusters: _Clusters, own: int, bond: float) -> None:
+    """Merge a cluster into its best neighbour, if any is good enough."""
     n_touched, point = 0, clusters.heads[own]
     while point != NONE:
         n_touched, point = _tally(graph, clusters, point, n_touched), clusters.nexts[point]
@@ -89,7 +96,6 @@ def _join_neighbour(graph: Edges, clusters: _Clusters, own: int, bond: float) ->
             clusters.nexts[moved], clusters.heads[best] = clusters.heads[best], moved
         clusters.sizes[best] += clusters.sizes[own]
         clusters.volumes[best] += clusters.volumes[own]
-    return 1 - within / clusters.volumes[own] if n_touched else 0.0
 
 
 @helper(inline=True)

@@ -1,6 +1,5 @@
 """Take in a stream's observations, and turn groups of novel ones into classes."""
 
-import math
 from typing import Any
 
 import msgspec
@@ -8,20 +7,19 @@ import numpy as np
 
 from openknn.errors import NotFoundError
 from openknn.labels import Label, as_label
-from openknn.recognition.discovery import appraisal
+from openknn.recognition.discovery import appraisal, scale
 from openknn.recognition.discovery.graph import Scale
 from openknn.recognition.discovery.grouping import regroup, ripe_wholes
 from openknn.recognition.discovery.groups import Group, describe, fresh_marks
 from openknn.recognition.discovery.observations import Observations
-from openknn.recognition.discovery.scale import link_radius
 from openknn.recognition.events import GroupFound
 from openknn.recognition.model import Model
 from openknn.recognition.monitoring import episodes
 from openknn.recognition.monitoring.explanation import shared_features
 from openknn.recognition.monitoring.monitor import source_of
 from openknn.recognition.points.examples import INFERRED, Examples
-from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, SUMMARY, Flaws, Verdict, Verdicts
-from openknn.records import BLANK, NO_SESSION, Record
+from openknn.recognition.verdict import EVIDENCE, KNOWN, NONE, OOD, SUMMARY, Flaws, Verdict, Verdicts
+from openknn.records import NO_SESSION, Record
 from openknn.settings import is_id
 
 _AUTO_BATCH = 512
@@ -41,12 +39,13 @@ class Discoverer:
 
     def observe(self, vector: np.ndarray, record: Record | None, flaws: Flaws | None = None) -> Verdict:
         model = self._model
-        if model.observations is None:
-            self._begin(vector)
+        self._begin(vector)
         summary, evidence = model.scorer.one(vector)
         verdict = model.verdict(summary, evidence, flaws)
         fields = verdict.summary
-        fields["id"], group = self._note(vector, fields.item(), verdict.evidence, record)
+        _, novelty, p_value, _, _, candidate, status, *_ = fields.item()
+        clearance = 0.0 if status == KNOWN else appraisal.clearances(model.scorer, verdict.evidence)
+        fields["id"], group = self._note(vector, record, clearance, novelty, p_value, candidate, status)
         if group != NONE:
             fields["group"] = group
         return verdict
@@ -56,22 +55,24 @@ class Discoverer:
     ) -> Verdicts:
         """Judge and note each row in turn."""
         model, parts, start = self._model, [], 0
-        if model.observations is None:
-            self._begin(vectors[0])
+        self._begin(vectors[0])
         step = _AUTO_BATCH if model.options.auto_enroll else len(vectors)
         if step < len(vectors):
             model.gallery.transform.project(vectors)  # a refusal must count rows from the start of the batch
         records = records or [None] * len(vectors)
         while start < len(vectors):
-            rows, changes, notes = slice(start, start + step), model.upkeep.changes, []
+            rows, changes, ids, groups = slice(start, start + step), model.upkeep.changes, [], []
             summary, evidence = model.scorer.many(vectors[rows])
             verdicts = model.verdicts(summary, evidence, None if flaws is None else flaws[rows])
-            for row in zip(vectors[rows], summary.tolist(), verdicts.evidence, records[rows], strict=True):
-                notes.append(self._note(*row))
+            clearances = appraisal.clearances(model.scorer, evidence).tolist()
+            fields = (summary[name].tolist() for name in ("novelty", "p_value", "candidate", "status"))
+            for id, group in map(self._note, vectors[rows], records[rows], clearances, *fields):
+                ids.append(id)
+                groups.append(group)
                 if model.upkeep.changes != changes:  # a class was founded, so the rest must be judged again
                     break
-            count = len(notes)
-            summary["id"][:count], summary["group"][:count] = np.array(notes).T
+            count = len(ids)
+            summary["id"][:count], summary["group"][:count] = ids, groups
             parts.append(verdicts[:count])
             start += count
         verdicts = _joined(parts)
@@ -112,70 +113,85 @@ class Discoverer:
         self._model.take_out(self._model.observations.held.marks["id"][members])
 
     def _begin(self, vector: np.ndarray) -> None:
-        """Make room for observations like this one."""
+        """Get ready for observations like this one, with undo steps that serve for all of a call."""
         model = self._model
         if model.scorer is None:  # the transform's origin outlasts the point, so it gets only a rough offset
             fractions, exponents = np.frexp(vector)
             rough = np.ldexp(np.round(fractions, 3), exponents)
             model.adopt(model.scorer_for(np.where(abs(rough) > _FAR_OFF, rough, 1)[None]))
-        gallery = model.gallery
-        model.assign(observations=Observations(gallery.width, gallery.dtype, model.records, model.undo))
+        if model.observations is None:
+            gallery = model.gallery
+            model.assign(observations=Observations(gallery.width, gallery.dtype, model.records, model.undo))
+        model.observations.own_counts()
+        model.undo.append((setattr, model, "next_id", model.next_id))
 
     def _note(
-        self, vector: np.ndarray, summary: Any, evidence: np.ndarray, record: Record | None
+        self,
+        vector: np.ndarray,
+        record: Record | None,
+        clearance: float,
+        novelty: float,
+        p_value: float,
+        candidate: int,
+        status: int,
     ) -> tuple[int, int]:
         """Take in an observation with the fields of its verdict. Return its id and its group."""
-        model, observations = self._model, self._model.observations
-        _, novelty, p_value, _, _, candidate, status, *_ = summary
+        model, observations, is_rejected = self._model, self._model.observations, status != KNOWN
         if record is not None and (id := model.records.ids.get(record.ref)) is not None:
             if not observations.has(id):
                 return id, NONE  # the user has labelled this very item, and that must stand
             model.take_out(np.array([id]))
-        id, counts = model.new_ids(), observations.tick()
-        counts.rejected = counts.rejected.after([status != KNOWN])
+        id, counts = model.next_id, observations.tick(is_rejected)
+        model.next_id += 1
+        session = source = NO_SESSION
         if record is not None:
             model.records.assign({id: record})
+            session, source = record.session_code, source_of(record)
+            if session not in (NO_SESSION, counts.session):
+                counts.has_sessions |= counts.session != NO_SESSION
+                counts.session = session
         if model.drifter and (event := model.drifter.observed(status, model.upkeep.found.rates.false_reject)):
             model.post(event, [id])
-        session = (record or BLANK).session_code
-        if session not in (NO_SESSION, counts.session):
-            counts.has_sessions |= counts.session != NO_SESSION
-            counts.session = session
-        if status == KNOWN:
-            observations.remember(id, vector, candidate)
+        if is_rejected:
+            position = self._hold(id, vector, novelty, clearance, candidate, status, session)
         else:
-            position = self._hold(id, vector, novelty, evidence, candidate, session)
+            observations.remember(id, vector, candidate)
         if model.gallery.n_examples and (
-            news := model.monitor.note(
-                source_of(record), id, p_value, novelty, status != KNOWN, model.scorer.rule
-            )
+            news := model.monitor.note(source, id, p_value, novelty, is_rejected, model.scorer.rule)
         ):
             episodes.announce(model, news, id, record)
-        if status == KNOWN:
+        if not is_rejected:
             return id, NONE
         held = observations.held
         if held.arrivals >= counts.regroup_due or counts.founders >= counts.founders_due:
             return id, self._regroup(position)
-        return id, held.marks[position].item()[3]
+        return id, held.group_at(position)
 
     def _hold(
-        self, id: int, vector: np.ndarray, novelty: float, evidence: np.ndarray, candidate: int, session: int
+        self,
+        id: int,
+        vector: np.ndarray,
+        novelty: float,
+        clearance: float,
+        code: int,
+        status: int,
+        session: int,
     ) -> int:
         """Keep a rejected observation, and return its position."""
         model, observations, counts = self._model, self._model.observations, self._model.observations.counts
         held, is_stale = observations.held, model.upkeep.changes != counts.changes_reviewed
         if held.transform is not model.gallery.transform or (is_stale and held.arrivals >= counts.review_due):
             self._review()
-        mark = (
-            id,
-            counts.clock,
-            NONE,
-            novelty,
-            appraisal.clearances(model.scorer, evidence),
-            candidate,
-            session,
+        span = counts.scale.span
+        if (
+            status == OOD
+            and clearance < span < np.inf
+            and appraisal.are_rescaled(model.scorer, vector[None])[0]
+        ):
+            clearance = span
+        position, n_loose = observations.hold(
+            vector, (id, counts.clock, NONE, novelty, clearance, code, session)
         )
-        position, n_loose = observations.hold(vector, mark)
         counts.founders += n_loose >= _FOUNDER_LINKS
         return position
 
@@ -191,18 +207,33 @@ class Discoverer:
         held.delete(released)
         if held.transform is not model.gallery.transform:
             held.relink(model.gallery.transform)
-        span = appraisal.class_span(model.gallery, model.upkeep.sample)
-        counts.scale = Scale(span, link_radius(held, model.gallery) if span == math.inf else math.inf)
+            counts.span_measured = NONE
+        self._rescale()
+        ood, span, clearances = positions[status == OOD], counts.scale.span, held.marks["clearance"]
+        if len(ood) and span < np.inf:
+            rescaled = ood[appraisal.are_rescaled(model.scorer, held.vectors[ood])]
+            clearances[rescaled] = np.maximum(clearances[rescaled], span)
         counts.review_due = held.arrivals + max(len(positions), 16)
         counts.changes_reviewed = model.upkeep.changes
+
+    def _rescale(self) -> None:
+        model, observations = self._model, self._model.observations
+        counts, calibrated = observations.counts, model.upkeep.schedule.calibrated.changes
+        is_fresh = counts.span_measured == calibrated
+        span = counts.scale.span if is_fresh else scale.span(model.scorer, model.upkeep)
+        counts.scale = Scale(span, scale.link_radius(observations.held, model.gallery, span))
+        counts.span_measured = calibrated
+
+    @property
+    def _is_blind(self) -> bool:
+        return not self._model.gallery.n_examples or self._model.upkeep.found.is_self_labelled
 
     def _regroup(self, newest: int) -> int:
         """Cluster the held points, and enrol the ripe groups if that is wanted. Return the newest's group."""
         model, held, counts = self._model, self._model.observations.held, self._model.observations.counts
         held.keep_marks()
-        if counts.scale.span == math.inf:
-            counts.scale = Scale(radius=link_radius(held, model.gallery))
-        found, ripe = regroup(held, model.scorer, counts)
+        self._rescale()
+        found, ripe = regroup(held, model.scorer, counts, self._is_blind)
         counts.next_group += len(found)
         counts.founders_due *= _FOUNDER_GROWTH
         if held.arrivals >= counts.regroup_due:
@@ -210,7 +241,7 @@ class Discoverer:
             counts.founders, counts.founders_due = 0, 1
         for group, size in found if model.events.has_subscribers else ():
             model.post(GroupFound(group, size), held.marks["id"][self._members(group)].tolist())
-        joined = int(held.marks["group"][newest])
+        joined = held.group_at(newest)
         if model.options.auto_enroll and ripe:
             self._enroll(ripe)
         return joined
@@ -221,8 +252,8 @@ class Discoverer:
         ripe = [
             each.id for each in self._described(ripe, _CLEARLY) if each.fringe_of is None and not each.ood
         ]
-        if ripe and model.observations.counts.scale.span == math.inf:
-            ripe = ripe_wholes(held, ripe)
+        if ripe and self._is_blind:
+            ripe = ripe_wholes(held, ripe, bool(model.size))
         for group in ripe:
             if model.has_room_for_a_class:
                 self.name(group, self._unused_label(group))

@@ -27,7 +27,7 @@ MARK = np.dtype(
 )
 LINK = np.dtype([("serial", "i8"), ("distance", "f4")], align=True)
 
-_WELL_CLEAR, _LONGEST = 0.75, 3.0  # a link within this share of its clearance may be this many spans long
+_WELL_CLEAR = 0.75  # a link within this share of its clearance counts, however many spans long it is
 _BORDER = 1.25  # in radii: how far a point's nearest link may reach, which makes it a member but no core
 _STRAY = 1.5  # times a point's longest link; whatever lies farther from it is none of its kind
 _LATELY = 64  # arrivals
@@ -36,10 +36,10 @@ _CORE_LINKS = 3  # returned links that make a point more than a passer-by
 
 
 class Scale(NamedTuple):
-    """How far apart points of one thing lie. One of the two is finite, or none before there are points."""
+    """How far apart points of one thing lie. A bound that does not apply is infinite."""
 
-    span: float = np.inf  # what two of a user's examples of one class seldom exceed
-    radius: float = np.inf  # without such examples: see `scale.link_radius`
+    span: float = np.inf  # by the known classes: see `scale.span`
+    radius: float = np.inf  # by chance: see `scale.link_radius`
 
 
 class Edges(NamedTuple):
@@ -62,7 +62,7 @@ def _weight(marks: np.ndarray, links: np.ndarray, own: int, rank: int, scale: Sc
     link, clearance = links[own, rank], marks[own].clearance
     other = _position(marks, link.serial)
     radius = scale.radius * (1 if rank else _BORDER)
-    longest = min(clearance, radius, max(scale.span, min(_WELL_CLEAR * clearance, _LONGEST * scale.span)))
+    longest = min(clearance, radius, max(scale.span, _WELL_CLEAR * clearance))
     if other == NONE or link.distance > longest:
         return 0.0
     return 0.0 if link.distance > _STRAY * links[other, N_LINKS - 1].distance else 1 / (1 + rank / 4)

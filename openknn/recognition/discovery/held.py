@@ -32,7 +32,7 @@ class Held:
         self.links = np.zeros((CAPACITY, N_LINKS), LINK)
         self.arrivals = 0
         self.transform: Transform | None = None
-        self._serials = self.marks["serial"]
+        self._serials, self._groups = self.marks["serial"], self.marks["group"]
         self._index, self._undo = Index(1), undo
         self._is_torn = False  # whether a rollback has left the index and the links behind
         self._found, self._distances = np.empty(N_LINKS, np.int64), np.empty(N_LINKS, np.float32)
@@ -48,6 +48,9 @@ class Held:
         """Those in use, oldest first."""
         ring = np.arange(self.arrivals - min(self.arrivals, CAPACITY), self.arrivals) % CAPACITY
         return ring[self._serials[ring] != NONE]
+
+    def group_at(self, position: int) -> int:
+        return self._groups.item(position)
 
     def vector(self, id: int) -> np.ndarray:
         return self.vectors[np.argmax(self.marks["id"] == id)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from openknn import archive
 from openknn.checks import as_matrix
-from openknn.recognition.calibration.prequential import Tally
+from openknn.recognition.calibration.prequential import MEMORY, Tally
 from openknn.recognition.discovery.graph import Scale
 from openknn.recognition.discovery.held import CAPACITY, Held
 from openknn.recognition.points import changes
@@ -20,6 +20,7 @@ from openknn.transactions import UndoLog
 
 LIFETIME = 100_000  # observations for which a novel point is held
 _EXPIRY_STEP = 1_000
+_FADE = 1 - 1 / MEMORY  # as in `Tally.after`, which is slow for one trial
 
 _Code = Annotated[int, msgspec.Meta(ge=NONE, lt=2**24)]
 
@@ -33,6 +34,7 @@ class Counts(msgspec.Struct):
     review_due: int = 0  # the number of arrivals from which held points may be judged again
     changes_reviewed: int = 0
     scale: Scale = Scale()
+    span_measured: int = NONE  # the number of changes at the calibration that the span is from
     session: int = NO_SESSION  # the latest that was given, as a code
     has_sessions: bool = False  # whether there have been several
     rejected: Tally = Tally()
@@ -63,11 +65,18 @@ class Observations:
             vector[:] = np.frombuffer(self._recent[id][0], vector.dtype) if is_recent else held.vector(id)
         return vectors
 
-    def tick(self) -> Counts:
-        """Count an observation. Until the next one, the counts that it returns may be changed freely."""
+    def own_counts(self) -> None:
+        """Call this once before a run of observations. Their counts may then be changed freely."""
         self._undo.append((setattr, self, "counts", self.counts))
-        counts = self.counts = msgspec.structs.replace(self.counts)
+        self.counts = msgspec.structs.replace(self.counts)
+
+    def tick(self, is_rejected: bool) -> Counts:
+        """Count an observation."""
+        counts = self.counts
         counts.clock += 1
+        counts.rejected = Tally(
+            _FADE * counts.rejected.trials + 1, _FADE * counts.rejected.errors + is_rejected
+        )
         if not counts.clock % _EXPIRY_STEP:
             marks = self.held.marks
             expired = np.flatnonzero((marks["id"] != NONE) & (marks["clock"] <= counts.clock - LIFETIME))
@@ -92,7 +101,7 @@ class Observations:
         recent, traffic = self._recent, self._traffic
         oldest = next(iter(recent.items())) if len(recent) >= CAPACITY else None
         count = traffic.get(candidate, 0)
-        self._undo.append((self._unremember, id, oldest, candidate, count))
+        self._undo.append((Observations._unremember, self, id, oldest, candidate, count))
         recent[id], traffic[candidate] = (vector.tobytes(), candidate), count + is_traffic
         if oldest:
             del recent[oldest[0]]
