@@ -1,6 +1,6 @@
 """Discovery and pruning on real data, beside offline clustering and the classic rules.
 
-python benchmarks/stream_quality.py discover|unaided|prune [SET ...] --data DIR
+python benchmarks/stream_quality.py discover|unaided|identities|prune [SET ...] --data DIR
 """
 
 import copy
@@ -9,7 +9,8 @@ from collections import Counter
 import numpy as np
 from quality_setup import LARGE, labels, main, nearest, read, scored, split, trained
 from report import figures, heading, row
-from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.cluster import DBSCAN, HDBSCAN, KMeans
+from sklearn.metrics import pair_confusion_matrix, pairwise_distances
 
 import openknn
 
@@ -99,6 +100,46 @@ def unaided(sets):
         row(name, y.max() + 1, len(model.classes), *shares, founded_in_vain(X, y))
 
 
+def pairwise_f1(answers, y):
+    """A row with the answer None or -1 is paired with no other."""
+    keys = [f"row {row}" if answer in (None, -1) else str(answer) for row, answer in enumerate(answers)]
+    (_, joined), (parted, right) = pair_confusion_matrix(y, keys)
+    return 2 * right / (2 * right + joined + parted)
+
+
+def identities(sets):
+    """How an empty model sorts all rows of the classes that have ten or more, over three shuffles.
+
+    Its labels are read in two ways: by recognising each row again, and as they were given in the stream, by a
+    verdict or by enrolment. DBSCAN has the cosine radius and the core size that are best with hindsight.
+    """
+
+    def frequent(name, seed):
+        X, y = shuffled(name, seed)
+        is_kept = np.bincount(y)[y] >= 10
+        return X[is_kept], y[is_kept]
+
+    def once(X, y):
+        model = openknn.Recognizer(auto_enroll=True)
+        verdicts = model.observe_many(X)
+        enrolled = {example.id: example.label for example in model.examples()}
+        given = map(enrolled.get, verdicts.id.tolist(), verdicts.label)
+        return pairwise_f1(model.recognize_many(X).label, y), pairwise_f1(given, y)
+
+    def measure(name):
+        yield from np.mean([once(*frequent(name, seed)) for seed in range(3)], axis=0)[:, None]
+        X, y = frequent(name, 0)
+        distances = pairwise_distances(X, metric="cosine")
+        peers = (
+            DBSCAN(radius, min_samples=cores, metric="precomputed")
+            for radius in np.arange(0.05, 0.7, 0.025)
+            for cores in (3, 5)
+        )
+        yield [max(pairwise_f1(peer.fit_predict(distances), y) for peer in peers)]
+
+    table(["Recognised again", "In the stream", "DBSCAN"], sets, measure, "{:.3f}")
+
+
 def pruned(name):
     s = split(name, 0)
     whole = trained(s.X, s.y)
@@ -116,4 +157,6 @@ def prune(sets):
 
 
 if __name__ == "__main__":
-    main(__doc__, dict.fromkeys([discover, unaided, prune], LARGE))
+    main(
+        __doc__, dict.fromkeys([discover, unaided, prune], LARGE) | {identities: "voxceleb_ecapa lfw_facenet"}
+    )
