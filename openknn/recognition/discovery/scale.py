@@ -43,8 +43,9 @@ def _threshold_reach(scorer: Scorer, probes: Probes, came_sorted: bool) -> float
     is_apart = np.isfinite(novelties) & (scores["nearest"][:, 0] > 0)
     if not is_apart.any():
         return 0.0
-    logs = np.sort(np.log(scores["nearest"][is_apart, 0]))
-    return min(math.exp(np.interp(rule.threshold, np.sort(novelties[is_apart]), logs)), rule.radius)
+    novelties, logs = np.sort(novelties[is_apart]), np.sort(np.log(scores["nearest"][is_apart, 0]))
+    shortfall = min(rule.threshold - novelties[0], 0)  # with one example a class, all of them lie beyond it
+    return min(math.exp(np.interp(rule.threshold, novelties, logs) + shortfall), rule.radius)
 
 
 def _class_width(gallery: Gallery, examples: Examples) -> float:
