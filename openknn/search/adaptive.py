@@ -29,7 +29,8 @@ class Adaptive:
         self._survey: Iterator[Layout | None] | None = None
         self._successor: Layout | None = None
         self._covered = 0  # the slots that the successor has taken in
-        self._changes_left = FEWEST_POINTS - table.size  # until the next survey
+        self._changes_left = FEWEST_POINTS  # until the next survey
+        self._count_batch(table.size)
 
     def added(self, slot: int) -> None:
         self.layout.added(slot)
@@ -38,11 +39,8 @@ class Adaptive:
             self._work(1)
 
     def added_many(self, start: int) -> None:
-        count = self._table.size - start
-        self.layout.cover(start, start + count)
-        self._changes_left -= count
-        if self._changes_left <= 0:
-            self._work(1 + count // _ROWS_A_STEP)
+        self.layout.cover(start, self._table.size)
+        self._count_batch(self._table.size - start)
 
     def removed(self, slot: int) -> None:
         self.layout.removed(slot)
@@ -59,10 +57,15 @@ class Adaptive:
     def _use(self, layout: Layout) -> None:
         self.layout, self.plan = layout, layout.plan
 
+    def _count_batch(self, count: int) -> None:
+        self._changes_left -= count
+        if self._changes_left <= 0:
+            self._work(1 + count // _ROWS_A_STEP)
+
     def _work(self, steps: int) -> None:
         while steps and not self._successor:
             self._survey = self._survey or self._surveyor.steps(self.layout)
-            with np.errstate(all="ignore"):  # a cost that is not a number is never the least
+            with np.errstate(all="ignore"):  # equal or extreme points spoil an estimate, and no more
                 chosen = next(self._survey)
             if chosen is self.layout:
                 self._rest()

@@ -60,9 +60,8 @@ class Sample:
         fixed = self._measuring(probe_lengths) + _SEEDS * _FETCH * (width + _CALL) / size
         for count in counts:
             sketches = _sketches(places[:, :count], lengths)
-            left = np.mean(
-                ~(_distances(_sketches(probe_places[:, :count], probe_lengths), sketches) > reaches)
-            )
+            bounds = _distances(_sketches(probe_places[:, :count], probe_lengths), sketches)
+            left = 1 - np.mean(bounds > reaches)
             cost = 4 * EUCLIDEAN.words(count + 1) + left * _FETCH * (width + _CALL) + 4 * width * count / size
             results.append((float(cost + fixed), float(np.median(sketches[:, -1]))))
         return results

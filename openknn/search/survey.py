@@ -26,6 +26,7 @@ _PROBES, _USUAL_K = 32, 32
 _VALUES_A_STEP = 1 << 26  # that the probes' searches cover
 _FEWEST_BYTES = 1 << 17  # a scan of fewer is too quick for axes to pay
 _GAIN = 0.8  # a new layout must cost at most this share of the present one
+_BLURRED = 1.25  # a flat scan that costs this many times its bytes measures many points in vain
 _STALE = 1.4  # axes that cost this many times what they did are fitted again
 
 
@@ -53,8 +54,7 @@ class Surveyor:
         probes = rng.integers(table.size, size=_PROBES)
         limits = yield from self._limits(layout, probes)
         draw = partial(Sample, table, probes, limits, rng)
-        present, flat_cost, options, origin = self._weigh(layout, draw())
-        options.append(_Option(flat_cost if isinstance(layout, Flat) else _GAIN * flat_cost, flat))
+        present, options, origin = self._weigh(layout, draw(), flat)
         if origin is not None and (counts := _axis_counts(table.size, table.width)):
             axes = yield from leading_axes(table, origin, counts[-1], rng)
             yield None
@@ -71,34 +71,39 @@ class Surveyor:
         step = _VALUES_A_STEP // (table.size * table.width) + 1
         for first in range(0, len(probes), step):
             slots = np.minimum(probes[first : first + step], table.size - 1)
-            limits[first : first + step] = layout.plan().search_many(table.points_in(slots), _USUAL_K)[1][
-                :, -1
-            ]
+            distances = layout.plan().search_many(table.points_in(slots), _USUAL_K)[1]
+            limits[first : first + step] = distances[:, -1]
             yield
         return limits
 
-    def _weigh(self, layout: Layout, sample: Sample) -> tuple[float, float, list[_Option], np.ndarray | None]:
-        """The costs of the layout and of a flat one; clusters, if any; and the origin for axes, if due."""
-        size, width, options = self._table.size, self._table.width, []
-        present = flat_cost = sample.flat_cost()
-        if isinstance(layout, Clustered):
-            present = sample.clustered_cost(layout.centres, layout.reaches)
-        elif isinstance(layout, Projected):
-            origin, axes = layout.sketcher.origin, layout.sketcher.axes
-            present = sample.projected_costs(origin, axes, [axes.shape[1]])[0][0]
-            present = present if 2 * size > self._fitted_size else math.inf  # its axes now take too much room
-        if flat_cost > 1.25 * sample.scan_cost:
+    def _weigh(
+        self, layout: Layout, sample: Sample, flat: Callable[[], Layout]
+    ) -> tuple[float, list[_Option], np.ndarray | None]:
+        """The present layout's cost, the options that need no axes, and an origin if axes are worth a fit."""
+        table, flat_cost = self._table, sample.flat_cost()
+        if isinstance(layout, Flat):
+            present, options = flat_cost, [_Option(flat_cost, flat)]
+        else:  # the plain layout is the smallest, so it need only be as quick
+            present, options = self._cost_of(layout, sample), [_Option(_GAIN * flat_cost, flat)]
+        if flat_cost > _BLURRED * sample.scan_cost:
             clusters = sample.clusters()
-            options.append(
-                _Option(sample.clustered_cost(*clusters), partial(Clustered, self._table, *clusters))
-            )
+            options.append(_Option(sample.clustered_cost(*clusters), partial(Clustered, table, *clusters)))
         is_stale = isinstance(layout, Projected) and present > _STALE * self._fitted_cost
-        is_due = is_stale or size > 3 * self._fitted_size or self._surveys > self._surveys_at_fit + 4
-        may_pay = size * sample.scan_cost > _FEWEST_BYTES and sample.blur_cost < min(
-            [present, flat_cost, *(option.cost for option in options)]
+        is_old = table.size > 3 * self._fitted_size or self._surveys > self._surveys_at_fit + 4
+        may_pay = (
+            table.size * sample.scan_cost > _FEWEST_BYTES
+            and sample.blur_cost < min(present, *(option.cost for option in options))
+            and 2 * sample.dimension() < table.width
         )
-        wants_axes = is_due and may_pay and 2 * sample.dimension() < width
-        return present, flat_cost, options, sample.origin if wants_axes else None
+        return present, options, sample.origin if (is_stale or is_old) and may_pay else None
+
+    def _cost_of(self, layout: Projected | Clustered, sample: Sample) -> float:
+        if isinstance(layout, Clustered):
+            return sample.clustered_cost(layout.centres, layout.reaches)
+        if 2 * self._table.size < self._fitted_size:  # its axes now take too much room
+            return math.inf
+        axes = layout.sketcher.axes
+        return sample.projected_costs(layout.sketcher.origin, axes, [axes.shape[1]])[0][0]
 
 
 def _axis_counts(size: int, width: int) -> list[int]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from openknn import Recognizer
 from openknn.search.clustered import Clustered
 from openknn.search.codes import EUCLIDEAN
 from openknn.search.flat import Flat
@@ -157,3 +158,10 @@ def test_queries_far_from_every_cluster_are_answered_exactly(rng, width, size):
     index = indexed(X, lambda table, *_: Clustered(table, centres, np.full(30, 99 * size)))
     offsets = rng.normal(size=(60, width)) * size * np.geomspace(2, 1e4, 60)[:, None]
     assert_as_flat(index, (X[:60] + offsets).astype("f4"), 10)
+
+
+def test_a_recognizer_takes_axes_again_under_a_new_transform(rng):
+    X, model = thin(rng, 3000), Recognizer()
+    model.learn_many(X, X[:, 0] > 0)
+    model.set_metric("cosine")
+    assert type(model._model.gallery.index._layout.layout) is Projected
