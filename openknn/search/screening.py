@@ -140,9 +140,10 @@ def _screen(layout: Pointer, work: Pointer, query: int, lower: Pointer, first: i
     slack = work.sketches[query * query_words(open_sketcher(layout.sketcher).depth) + ERROR]
     seeds, usual, left = 2 * shortlist.k + 8, work.usual[query] * count // _RUN, count
     shortlists.strike_out(shortlist, lower, count, places, first)
-    if shortlist.limit < FAR or 4 * seeds >= count:
+    many = 4 * seeds + 2 * usual
+    if shortlist.limit < FAR or count <= many:
         left = list_within(lower, count, shortlist.limit + slack, usual, places)
-    if left > 4 * seeds + 2 * usual:
+    if left > many:
         reach = rough_kth(lower, count, as_floats(NO_ERRORS), int64(0), seeds, shortlist.spare)
         left = list_within(lower, count, reach, seeds, places)
         for i in range(left):

@@ -236,7 +236,8 @@ def sift(
     if is_limit_fresh:
         shortlist.limit = rough_kth(guesses, count, errors, words, shortlist.k, shortlist.spare) + slack
     lower, upper, listed = shortlist.lower, shortlist.upper, shortlist.slots
-    places, expected = as_ints(on_stack(_PLACES_BYTES)), shortlist.k if is_limit_fresh else shortlist.k >> 2
+    table, places = open_table(shortlist.table), as_ints(on_stack(_PLACES_BYTES))
+    expected = shortlist.k if is_limit_fresh else shortlist.k >> 2
     for first in range(0, count, _PIECE):
         size, reach = _PIECE if first + _PIECE < count else count - first, shortlist.limit + slack
         n_places = list_within(guesses + first, size, reach, expected, places)
@@ -252,10 +253,9 @@ def sift(
             error = errors[(place & -BLOCK) * words + (place & BLOCK - 1)] + slack
             least, slot = guesses[place] - slack, slots[place] if base < 0 else base + place
             if is_crowded:
-                ahead = first + places[i + _AHEAD if i + _AHEAD < n_places else i]
-                prefetch_point(
-                    open_table(shortlist.table), np.int64(slots[ahead] if base < 0 else base + ahead)
-                )
+                if i + _AHEAD < n_places and shortlist.last_distance:  # at zero, ids decide unmeasured
+                    ahead = first + places[i + _AHEAD]
+                    prefetch_point(table, np.int64(slots[ahead] if base < 0 else base + ahead))
                 if least > shortlist.limit:
                     continue
                 least, error = _measure_at_once(shortlist, slot, least, error), np.float32(0)

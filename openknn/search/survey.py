@@ -25,6 +25,7 @@ FEWEST_POINTS = 2048
 _PROBES, _USUAL_K = 32, 32
 _VALUES_A_STEP = 1 << 26  # that the probes' searches cover
 _FEWEST_BYTES = 1 << 17  # a scan of fewer is too quick for axes to pay
+_FEW_AXES = 96
 _GAIN = 0.8  # a new layout must cost at most this share of the present one
 _BLURRED = 1.25  # a flat scan that costs this many times its bytes measures many points in vain
 _STALE = 1.4  # axes that cost this many times what they did are fitted again
@@ -54,14 +55,9 @@ class Surveyor:
         probes = rng.integers(table.size, size=_PROBES)
         limits = yield from self._limits(layout, probes)
         draw = partial(Sample, table, probes, limits, rng)
-        present, options, origin = self._weigh(layout, draw(), flat)
-        if origin is not None and (counts := _axis_counts(table.size, table.width)):
-            axes = yield from leading_axes(table, origin, counts[-1], rng)
-            yield None
-            costs = draw().projected_costs(origin, axes, counts)
-            (cost, usual_rest), count = min(zip(costs, counts, strict=True))
-            self._fitted_size, self._fitted_cost, self._surveys_at_fit = table.size, cost, self._surveys
-            options.append(_Option(cost, partial(Projected, table, origin, axes[:, :count], usual_rest)))
+        present, options, fit = self._weigh(layout, draw(), flat)
+        if fit:
+            options.append((yield from self._fit_axes(*fit, draw, rng)))
         best = min(options, key=lambda option: option.cost)
         yield best.build() if best.cost < _GAIN * present else layout
 
@@ -76,10 +72,28 @@ class Surveyor:
             yield
         return limits
 
+    def _fit_axes(
+        self, origin: np.ndarray, dimension: float, draw: Callable[[], Sample], rng: np.random.Generator
+    ) -> Generator[None, None, _Option]:
+        """Fit a few axes, which is far quicker, and all that have room only if more could pay."""
+        table = self._table
+        possible = _axis_counts(table.size, table.width)
+        few = [count for count in possible if count <= max(_FEW_AXES, 2.5 * dimension)]
+        for counts in few, possible:
+            axes = yield from leading_axes(table, origin, counts[-1], rng)
+            yield
+            (cost, usual_rest), count = min(
+                zip(draw().projected_costs(origin, axes, counts), counts, strict=True)
+            )
+            if counts == possible or (count < counts[-1] and cost < table.width):
+                break
+        self._fitted_size, self._fitted_cost, self._surveys_at_fit = table.size, cost, self._surveys
+        return _Option(cost, partial(Projected, table, origin, axes[:, :count], usual_rest))
+
     def _weigh(
         self, layout: Layout, sample: Sample, flat: Callable[[], Layout]
-    ) -> tuple[float, list[_Option], np.ndarray | None]:
-        """The present layout's cost, the options that need no axes, and an origin if axes are worth a fit."""
+    ) -> tuple[float, list[_Option], tuple[np.ndarray, float] | None]:
+        """The present layout's cost, the options without axes, and what a fit needs if one is due."""
         table, flat_cost = self._table, sample.flat_cost()
         if isinstance(layout, Flat):
             present, options = flat_cost, [_Option(flat_cost, flat)]
@@ -90,12 +104,12 @@ class Surveyor:
             options.append(_Option(sample.clustered_cost(*clusters), partial(Clustered, table, *clusters)))
         is_stale = isinstance(layout, Projected) and present > _STALE * self._fitted_cost
         is_old = table.size > 3 * self._fitted_size or self._surveys > self._surveys_at_fit + 4
-        may_pay = (
-            table.size * sample.scan_cost > _FEWEST_BYTES
-            and sample.blur_cost < min(present, *(option.cost for option in options))
-            and 2 * sample.dimension() < table.width
-        )
-        return present, options, sample.origin if (is_stale or is_old) and may_pay else None
+        is_sharp = sample.blur_cost < min(present, *(option.cost for option in options))
+        if not (is_stale or is_old) or not is_sharp or table.size * sample.scan_cost < _FEWEST_BYTES:
+            return present, options, None
+        dimension = sample.dimension()
+        have_room = dimension < 1.5 * max(_axis_counts(table.size, table.width), default=0)
+        return present, options, (sample.origin, dimension) if have_room else None
 
     def _cost_of(self, layout: Projected | Clustered, sample: Sample) -> float:
         if isinstance(layout, Clustered):

@@ -165,3 +165,14 @@ def test_a_recognizer_takes_axes_again_under_a_new_transform(rng):
     model.learn_many(X, X[:, 0] > 0)
     model.set_metric("cosine")
     assert type(model._model.gallery.index._layout.layout) is Projected
+
+
+@each_layout
+@pytest.mark.parametrize("size", [16_700, 16_800, 17_000])
+def test_a_query_may_skip_nearly_all_points(rng, make, size):
+    X = thin(rng, size, 12)
+    index, kept = indexed(X, make, rng), np.r_[0:16_000:500, size - 5 : size]
+    index.columns["group"][:] = 0
+    index.columns["group"][kept] = 1
+    found = index.nearest_many(X[:8], 36, skip=("group", np.zeros(8)))[1]
+    np.testing.assert_allclose(found, np.sort(naive.distances(X[:8], X[kept]))[:, :36], rtol=1e-5)
