@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from openknn import archive
-from openknn.jit import helper, kernel
+from openknn.jit import helper
 from openknn.search import audits
 from openknn.search import shortlist as shortlists
 from openknn.search.anchors import Anchors
@@ -44,6 +44,7 @@ class Approximate:
         self.flat, self._table, self._recall, self.name = flat, table, recall, kind
         self.filter = (SignScan if kind == "lsh" else Anchors)(table, state and state["filter"])
         self._plans: dict[int, Plan] = {}
+        self._least: dict[int, list[Effort | None]] = {}  # by k, for `_stored` and `_apart`
         self._stored = self._apart = self._asked = audits.no_needs()  # samples, oldest first
         self._waiting = np.empty((0, table.width), np.float32)  # queries for the next audit
         self._unweighed = self._weigh_at = 0  # changes that `_changes` does not count yet, and their limit
@@ -136,9 +137,16 @@ class Approximate:
     def _is_watched(self) -> bool:
         return len(self._asked) > 0 or self._query_gap > 1
 
+    def _least_efforts(self, k: int) -> list[Effort | None]:
+        if k not in self._least:
+            self._least[k] = [
+                audits.least_effort(each, k, self._recall) for each in (self._stored, self._apart)
+            ]
+        return self._least[k]
+
     def _usual_effort(self, k: int) -> Effort | None:
         """What stored points need: by the easier audit if real queries check on it, or else by both."""
-        efforts = [audits.least_effort(sample, k, self._recall) for sample in (self._stored, self._apart)]
+        efforts = self._least_efforts(k)
         if self._is_watched:
             return min(filter(None, efforts), key=self._words_read, default=None)
         return audits.covering(*efforts)
@@ -200,19 +208,25 @@ class Approximate:
         self.filter.take_shift()  # these audits see all changes so far
         self._shape = [size, len(self.filter)]
         if size <= 2 * MAX_K:
-            self._stored = self._apart = self._asked = audits.no_needs()
+            self._asked = audits.no_needs()
+            self._keep(audits.no_needs(), audits.no_needs(), 0)
             return
-        needs, needs_apart = self._audit_stored(np.random.default_rng(self._audits).integers(size, size=due))
-        stored, kept = np.concatenate([self._stored, needs]), self._sample_size()
-        usual = audits.least_effort(stored, _USUAL_K, self._recall)
-        if usual and audits.falls_short(stored[-_FEWEST // 2 :], _USUAL_K, usual, self._recall):
-            kept = 2 * _FEWEST  # the older audits tell of easier times
-        self._stored, self._apart = stored[-kept:], np.concatenate([self._apart, needs_apart])[-kept:]
-        self._asked = self._asked[-(-due * len(self._asked) // (2 * self._sample_size())) :]
+        random = np.random.default_rng(self._audits)
+        needs, needs_apart = self._audit_stored(random.integers(size, size=due))
+        stored, apart = np.concatenate([self._stored, needs]), np.concatenate([self._apart, needs_apart])
+        self._keep(stored, apart, self._sample_size())
+        usual = self._least_efforts(_USUAL_K)[0]
+        if usual and audits.falls_short(self._stored[-_FEWEST // 2 :], _USUAL_K, usual, self._recall):
+            self._keep(self._stored, self._apart, 2 * _FEWEST)  # the rest tell of easier times
+        self._asked = self._asked[random.binomial(len(self._asked), due / (2 * self._sample_size())) :]
+
+    def _keep(self, stored: np.ndarray, apart: np.ndarray, count: int) -> None:
+        self._stored, self._apart = stored[-count:], apart[-count:]
+        self._least = {}
 
     def _audit_queries(self) -> None:
         queries, self._waiting = self._waiting, self._waiting[:0]
-        needs, _ = self._needs(queries, self.flat.plan().search_many(queries, MAX_K)[0])
+        needs, _ = self._needs(queries, self.flat.plan().search_many(queries, MAX_K)[0], _MOST_DEPTH)
         effort = self._effort(_USUAL_K)
         have_changed = effort and audits.falls_short(needs, _USUAL_K, effort, self._recall)
         self._asked = np.concatenate([self._asked[: 0 if have_changed else None], needs])[-_MOST:]
@@ -240,31 +254,28 @@ class Approximate:
 
         nearest = self.flat.plan().search_many(queries, MAX_K + 2 * _SITTING + 1)[0]
         truth, truth_apart = without_own(slots, nearest)[0][:, :MAX_K], apart(nearest)[:, :MAX_K].copy()
-        both, ranked = self._needs(queries, np.hstack([truth, truth_apart]))
+        both, ranked = self._needs(queries, np.hstack([truth, truth_apart]), self._depth_to_rank(len(slots)))
         needs, needs_apart = np.split(both, 2, axis=1)
-        _find_ranks(truth_apart, apart(ranked), needs_apart[:, :, -1])
+        audits.find_ranks(truth_apart, apart(ranked), needs_apart[:, :, -1])
         return needs, needs_apart
 
-    def _needs(self, queries: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _depth_to_rank(self, count: int) -> int:
+        """Ranking is dear, so a few more audits go only twice as deep as nearly all of the latest needed."""
+        latest = np.concatenate([sample[-4 * _BATCH :, :, -1] for sample in (self._stored, self._apart)])
+        if count > len(latest):
+            return _MOST_DEPTH
+        return int(min(2 * audits.generous(latest.clip(MAX_K, _MOST_DEPTH), self._recall), _MOST_DEPTH))
+
+    def _needs(self, queries: np.ndarray, truth: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
         """What each query needs to find each slot in its row of `truth`, and its candidates in order."""
         probes, reaches = self.filter.needs(queries, truth, _MOST_PROBES)
         # Rank the codes with more effort than a search will take. A point beyond even that has no rank.
         most, reach = (audits.generous(need, self._recall) for need in (probes, reaches))
-        ranked = self.filter.candidates(max(int(most), 1), reach).search_many(queries, _MOST_DEPTH)[0]
+        ranked = self.filter.candidates(max(int(most), 1), reach).search_many(queries, depth)[0]
         depths = np.where((probes <= most) & (reaches <= reach), np.inf, 0)
         needs = np.stack([probes, reaches, depths], axis=2).astype(np.float32)
-        _find_ranks(truth, ranked, needs[:, :, -1])
+        audits.find_ranks(truth, ranked, needs[:, :, -1])
         return needs, ranked
-
-
-@kernel(allocates=False)
-def _find_ranks(wanted: np.ndarray, ranked: np.ndarray, ranks: np.ndarray) -> None:
-    for i in range(len(wanted)):
-        for j in range(wanted.shape[1]):
-            for rank in range(ranked.shape[1]):
-                if ranked[i, rank] == wanted[i, j]:
-                    ranks[i, j] = rank + 1
-                    break
 
 
 @helper

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from openknn.jit import kernel
+
 MAX_K = 100  # true neighbours that an audit looks at; a search for more is exact
 
 _MARGIN = 2.0  # standard errors by which the sample's recall must clear the target
@@ -64,6 +66,17 @@ def covering(a: Effort | None, b: Effort | None) -> Effort | None:
 def generous(need: np.ndarray, target: float) -> float:
     """An effort that meets far more of these needs than the target asks, leaving aside the infinite ones."""
     return _quantile(np.where(np.isinf(need), 0, need), (3 + target) / 4)
+
+
+@kernel(allocates=False)
+def find_ranks(wanted: np.ndarray, ranked: np.ndarray, ranks: np.ndarray) -> None:
+    """Note in `ranks` where each wanted slot stands in its row, from 1. Leave those that are not there."""
+    for i in range(len(wanted)):
+        for j in range(wanted.shape[1]):
+            for rank in range(ranked.shape[1]):
+                if ranked[i, rank] == wanted[i, j]:
+                    ranks[i, j] = rank + 1
+                    break
 
 
 def _quantile(values: np.ndarray, share: float) -> float:
