@@ -14,6 +14,7 @@ from openknn.search.flat import Flat
 from openknn.search.survey import FEWEST_POINTS, Layout, Surveyor
 from openknn.search.table import Table
 
+_FEWEST_CHANGES = 3 * FEWEST_POINTS // 4  # between surveys; too few to empty a store that was surveyed
 _ROWS_A_STEP = 8  # of a batch; they pay for one step together
 _VALUES_A_STEP = 1 << 17  # that a new layout takes in
 
@@ -82,4 +83,4 @@ class Adaptive:
 
     def _rest(self) -> None:
         self._survey = self._successor = None
-        self._changes_left = max(self._table.size // 3, FEWEST_POINTS // 2)
+        self._changes_left = max(self._table.size // 3, _FEWEST_CHANGES)

@@ -20,11 +20,11 @@ from openknn.search.table import Table
 
 Layout = Flat | Projected | Clustered
 
-FEWEST_POINTS = 2048
+FEWEST_POINTS = 1024
 
 _PROBES, _USUAL_K = 32, 32
 _VALUES_A_STEP = 1 << 26  # that the probes' searches cover
-_FEWEST_BYTES = 1 << 17  # a scan of fewer is too quick for axes to pay
+_FEWEST_FOR_AXES, _FEWEST_BYTES = 2048, 1 << 17  # points and their codes; with fewer, a fit cannot pay
 _FEW_AXES = 96
 _GAIN = 0.8  # a new layout must cost at most this share of the present one
 _BLURRED = 1.25  # a flat scan that costs this many times its bytes measures many points in vain
@@ -105,7 +105,8 @@ class Surveyor:
         is_stale = isinstance(layout, Projected) and present > _STALE * self._fitted_cost
         is_old = table.size > 3 * self._fitted_size or self._surveys > self._surveys_at_fit + 4
         is_sharp = sample.blur_cost < min(present, *(option.cost for option in options))
-        if not (is_stale or is_old) or not is_sharp or table.size * sample.scan_cost < _FEWEST_BYTES:
+        is_large = table.size >= _FEWEST_FOR_AXES and table.size * sample.scan_cost >= _FEWEST_BYTES
+        if not ((is_stale or is_old) and is_sharp and is_large):
             return present, options, None
         dimension = sample.dimension()
         have_room = dimension < 1.5 * max(_axis_counts(table.size, table.width), default=0)
