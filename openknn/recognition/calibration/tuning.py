@@ -13,17 +13,19 @@ from openknn.recognition.calibration.oddness import Oddness
 from openknn.recognition.calibration.sample import Probes, Sample
 from openknn.recognition.calibration.weighting import usual_rule
 from openknn.recognition.options import VOTES, Options
-from openknn.recognition.points.examples import Examples
+from openknn.recognition.points.examples import Examples, fingerprints
 from openknn.recognition.points.gallery import Gallery
+from openknn.recognition.scoring.adaptation import FIRM, GENTLE, MOST_ROWS, adapted, is_adapted
 from openknn.recognition.scoring.scorer import Neighbourhood, decide, score
 from openknn.recognition.scoring.transform import GivenTransform, Transform, TunedTransform
 from openknn.recognition.scoring.transform_fitting import FeatureStatistics
 from openknn.recognition.scoring.vote import DISTANCE, LOCAL, VoteSettings
 
-_POINTS, _QUERIES, _CLASSES = 2_000, 400, 200  # the most that a validation uses, which bounds its cost
+_POINTS, _QUERIES, _CLASSES = 2_000, 250, 200  # the most that a validation uses, which bounds its cost
 _FULL_EFFORT_WIDTH = 800  # wider vectors get fewer, so that no call stalls
 _FEWEST_QUERIES = 12
 _HARMLESS = 0.01  # the share of odd examples, for each class: among many they lie too thin to vote together
+_NO_IDS = np.empty(0, np.int64)
 _CURVE = (1, 3, 5, 8, 12, 20, 32, 48)
 
 
@@ -64,27 +66,31 @@ class _Outcome(NamedTuple):
     known: np.ndarray
     hidden: np.ndarray
 
-    def losses(self, count: int) -> np.ndarray:
-        """Each of the first queries' part in the open-set error, as a known point and as a stranger."""
-        known, hidden = np.where(self.right, self.known, np.inf)[:count], self.hidden[:count]
-        as_known = np.searchsorted(np.sort(hidden), known, "right") / count
-        as_stranger = 1 - np.searchsorted(np.sort(known), hidden) / count
+    def losses(self) -> np.ndarray:
+        """Each query's part in the open-set error, as a known point and as a stranger."""
+        known, hidden = np.where(self.right, self.known, np.inf), self.hidden
+        as_known = np.searchsorted(np.sort(hidden), known, "right") / len(known)
+        as_stranger = 1 - np.searchsorted(np.sort(known), hidden) / len(known)
         return as_known + as_stranger - as_stranger.mean()
 
     def beats(self, other: "_Outcome", doubt: float) -> bool:
-        """Whether it is better by `doubt` standard errors, on the queries that both have seen."""
-        count = min(len(self.right), len(other.right))
-        gains = other.losses(count) - self.losses(count)
-        return gains.mean() > doubt * gains.std() / np.sqrt(count) + 0.001
+        """Whether it is better by `doubt` standard errors."""
+        gains = other.losses() - self.losses()
+        return gains.mean() > doubt * gains.std() / np.sqrt(len(gains)) + 0.001
 
     @property
     def setting(self) -> Setting:
-        error = float(self.losses(len(self.right)).mean())
-        return Setting(self.transform.name, VOTES[self.voting.vote], self.voting.k, error)
+        return Setting(
+            self.transform.name, VOTES[self.voting.vote], self.voting.k, float(self.losses().mean())
+        )
 
 
 class _Validation:
-    """Tries settings on one sample of examples, and keeps the best."""
+    """Tries settings on one sample of examples, and keeps the best.
+
+    A transform that could overfit is fitted to `spare`, the examples of every other fold. So where there are
+    enough of those, only the other folds give queries.
+    """
 
     def __init__(
         self, transform: Transform, examples: Examples, n_queries: int, depth: int, drift: bool
@@ -95,24 +101,18 @@ class _Validation:
         if not drift and is_odd.mean() > _HARMLESS * self._gallery.n_classes:
             examples = examples.take(~is_odd)
             self._gallery = Gallery(transform, examples)
-        # Transforms that could overfit are fitted to every other fold, and tried on the queries of the rest.
-        probes, came_sorted = Probes(examples, examples.ids), folds.came_sorted(examples)
-        self.examples = examples
-        self.is_for_fitting = Holdout(self._gallery, probes, came_sorted).folds.numbers % 2 == 1
-        rows = _rows_with_kin(examples)[:n_queries]
-        self.query_rows = rows[np.argsort(self.is_for_fitting[rows], kind="stable")]
-        self._queries = probes.take(self.query_rows)
-        self._holdout = Holdout(self._gallery, self._queries, came_sorted)
+        came_sorted, rows = folds.came_sorted(examples), _rows_with_kin(examples)
+        is_spare = _mark_spare(examples, came_sorted, rows)
+        self.spare = _to_fit(examples, is_spare)
+        self.queries = examples.take(rows[~is_spare[rows]][:n_queries])
+        self._holdout = Holdout(self._gallery, Probes(self.queries, self.queries.ids), came_sorted)
         self.outcomes: list[_Outcome] = []
 
-    def try_transform(
-        self, transform: Transform, voting: VoteSettings, n_queries: int = _QUERIES, doubt: float = 1
-    ) -> None:
+    def try_transform(self, transform: Transform, voting: VoteSettings) -> None:
         gallery = self._gallery if transform is self._gallery.transform else self._gallery.under(transform)
-        queries = self._queries.examples.take(slice(n_queries))
-        near = self._holdout.without_fold(gallery, transform.project(queries.vectors), self._depth)
-        others = without_class(gallery, near.points, queries.codes, self._depth)
-        if self._enter(gallery, voting, doubt, near, others):
+        near = self._holdout.without_fold(gallery, transform.project(self.queries.vectors), self._depth)
+        others = without_class(gallery, near.points, self.queries.codes, self._depth)
+        if self._enter(gallery, voting, 1, near, others):
             self._searched = gallery, near, others
 
     def try_voting(self, voting: VoteSettings) -> None:
@@ -127,7 +127,7 @@ class _Validation:
         scores = [score(gallery, voting, 0.0, neighbours).scores for neighbours in neighbourhoods]
         rule = usual_rule(scores[0], scores[1], voting)
         known, hidden = (decide(each, rule).summary for each in scores)
-        right = known["candidate"] == self._queries.examples.codes[: len(known)]
+        right = known["candidate"] == self.queries.codes
         outcome = _Outcome(gallery.transform, voting, right, known["novelty"], hidden["novelty"])
         self.outcomes.append(outcome)
         is_best = len(self.outcomes) == 1 or outcome.beats(self.best, doubt)
@@ -173,29 +173,35 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     features = FeatureStatistics(examples) if options.fixed_metric is None else None
     transform = features.usual_transform() if features else usual_transform(examples, options)
     voting, rivals = usual_voting(options), list(_rival_votings(options, thorough))
-    spent = np.empty(0, np.int64)
     report = Tuning(Setting(transform.name, VOTES[voting.vote], voting.k), [], [])
-    untried = Choice(transform, voting, np.unique(examples.codes), spent, report)
+    untried = Choice(transform, voting, np.unique(examples.codes), _NO_IDS, report)
+    if features and features.is_table and len(untried.codes) == 1:
+        return _for_one_class(untried, examples, features)
     if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (features or rivals or thorough):
         return untried
     depth = max(each.depth for each in [voting, *rivals])
     validation = _Validation(transform, examples, int(effort * _QUERIES), depth, options.drift)
-    if len(validation.query_rows) < _FEWEST_QUERIES:
+    if len(validation.queries.ids) < _FEWEST_QUERIES:
         return untried
 
-    validation.try_transform(transform, voting)
-    if features:
-        for other in features.other_transforms():
-            if other.name != transform.name:
-                validation.try_transform(other, voting)
-        spent = _try_fitted_transforms(validation)
-        assert isinstance(validation.best.transform, TunedTransform)
-        if levelled := features.levelled(validation.best.transform):
-            validation.try_transform(levelled, voting, len(validation.best.right))
+    for each in _transforms(validation, features, transform):
+        validation.try_transform(each, voting)
     for rival in rivals:
         validation.try_voting(rival)
     best = validation.best
+    spent = validation.spare.ids if is_adapted(best.transform) else _NO_IDS
     return Choice(best.transform, best.voting, untried.codes, spent, validation.report())
+
+
+def _for_one_class(untried: Choice, examples: Examples, features: FeatureStatistics) -> Choice:
+    """No validation can choose a transform for it, so it gets the one that suits most tables."""
+    is_spare = _mark_spare(examples, folds.came_sorted(examples), np.arange(len(examples.ids)))
+    if not is_spare.any():
+        return untried
+    spare = _to_fit(examples, is_spare)
+    transform = adapted(features.scaled(), spare, FIRM)
+    report = Tuning(msgspec.structs.replace(untried.report.chosen, view=transform.name), [], [])
+    return untried._replace(transform=transform, spent=spare.ids, report=report)
 
 
 def _check_directions(gallery: Gallery) -> None:
@@ -212,19 +218,40 @@ def _rows_with_kin(examples: Examples) -> np.ndarray:
     return np.flatnonzero((sizes > 1) & (sizes < len(sizes)))
 
 
-def _try_fitted_transforms(validation: _Validation) -> np.ndarray:
-    """Fit transforms that could overfit to one half, and try them on the other. Return the ids spent."""
-    examples, before = validation.examples, validation.best
-    n_queries = int(np.count_nonzero(~validation.is_for_fitting[validation.query_rows]))
-    if n_queries >= 2 * _FEWEST_QUERIES:
-        features = FeatureStatistics(examples.take(validation.is_for_fitting))
-        if selective := features.selective():
-            validation.try_transform(selective, before.voting, n_queries)
+def _mark_spare(examples: Examples, came_sorted: bool, queries: np.ndarray) -> np.ndarray:
+    """Mark the examples of every other fold, or none if that would leave too few of the rows `queries`."""
+    marks = fingerprints(examples.vectors)
+    order = marks if came_sorted else examples.ids
+    is_spare = folds.assign(examples.codes, order, examples.sessions, marks).numbers % 2 == 1
+    return is_spare & (np.count_nonzero(~is_spare[queries]) >= 2 * _FEWEST_QUERIES)
+
+
+def _to_fit(examples: Examples, is_spare: np.ndarray) -> Examples:
+    return examples.take(np.flatnonzero(is_spare)[:MOST_ROWS])
+
+
+def _transforms(
+    validation: _Validation, features: FeatureStatistics | None, usual: Transform
+) -> Iterator[Transform]:
+    """Those to try, the likeliest first, as a later one must clearly beat the best so far."""
+    if features is None:
+        yield usual
+        return
+    spare = validation.spare
+    unfitted = [usual, *(each for each in features.other_transforms() if each.name != usual.name)]
+    if not len(spare.ids):
+        yield from unfitted
+        return
+    scaled = features.scaled()
+    if features.is_table:
+        yield adapted(scaled, spare, FIRM)
+    yield from (each for each in unfitted if each.name != scaled.name or not features.is_table)
+    if not features.is_table:
         assert isinstance(validation.best.transform, TunedTransform)
-        # Whitening usually helps if there are rows enough to estimate it, so then any gain will do.
-        whitened, doubt = features.whitened(validation.best.transform), features.rows_per_feature < 2
-        validation.try_transform(whitened, before.voting, n_queries, doubt)
-    return examples.ids[validation.is_for_fitting & (validation.best is not before)]
+        yield adapted(validation.best.transform, spare, GENTLE)
+        yield adapted(scaled, spare, FIRM)
+    if selective := FeatureStatistics(spare).selective():
+        yield adapted(selective, spare, FIRM)
 
 
 def _rival_votings(options: Options, thorough: bool) -> Iterator[VoteSettings]:

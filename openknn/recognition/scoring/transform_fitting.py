@@ -9,15 +9,13 @@ from openknn.recognition.points.examples import Examples
 from openknn.recognition.scoring.transform import TunedTransform
 from openknn.search.embedding import choose_origin
 
-_MOST_AXES = 32  # whitening along more would slow every query
-_SHRINKAGE = 0.5  # of the covariance toward the identity
 _MOST_ROWS = 600
 _FINEST = 1e-15  # the squares of much smaller distances vanish in float32
 _WIDE = 32  # with fewer features, a vector's length says too much to be taken out
-_UNIT, _HALFWAY = 0.75, 0.5  # the powers of its length that a vector may be divided by
+_UNIT, _SLIGHTLY = 0.75, 0.3  # the powers of its length that a vector may be divided by
 _UNEVEN = 0.2  # where the logs of the features' spreads vary less, scaling changes nothing
-_FEWEST_FOR_RANGES = 30
-_GLITCH = 5  # the few most extreme rows may stretch a range by no more than this
+_HINTS = -1.0, 0.5  # the least and the greatest log of a scaled feature's spread
+_FEWEST_FOR_ONE_CLASS = 30
 _WILD = 6  # times the median class's variance
 _SURE_ROWS = 30  # a larger class has no more say in the usual variance
 
@@ -40,7 +38,13 @@ class FeatureStatistics:
         # Where all points are about as far from the mean, as embeddings are, the rest of it is noise.
         self._is_on_sphere = len(self._mean) >= _WIDE and radii.std() < 0.3 * radii.mean()
         self._levelling = _UNIT * bool(self._is_on_sphere and len(self._sizes) >= 8)
-        self.rows_per_feature = self._freedom / len(self._mean)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the features seem to be measurements, each of its own, and not an encoder's output."""
+        if len(self._sizes) > 1:
+            return bool(self._varies.any()) and not self._is_on_sphere
+        return self._freedom >= _FEWEST_FOR_ONE_CLASS and not (self._is_normalised or self._is_embedding)
 
     def usual_transform(self) -> TunedTransform:
         """The best bet before any validation."""
@@ -48,9 +52,9 @@ class FeatureStatistics:
             return self.plain()
         if self._spread.max() < _FINEST:
             return self.scaled()
-        if self._freedom >= 2 and self._lengths.std() > 0.01 * self._spread @ self._spread:  # not normalised
-            if len(self._sizes) == 1 and self._freedom >= _FEWEST_FOR_RANGES and not self._is_embedding:
-                return self.ranged()
+        if len(self._sizes) == 1 and self.is_table:
+            return self.scaled()
+        if self._freedom >= 2 and not self._is_normalised:
             within = np.sort(self._within[self._varies])
             if within[-1] > 20 * within[(len(within) - 1) // 2]:
                 return self.scaled()
@@ -69,10 +73,7 @@ class FeatureStatistics:
         is_amount = self._vectors.min() >= 0 and self._lengths.std() > 0.05 * self._lengths.mean()
         if is_amount and len(self._mean) >= _WIDE:
             yield self.unit_length()
-        unevenness = np.log(self._within[self._varies]).std()
-        if unevenness > 2 * _UNEVEN:
-            yield self.half_scaled()
-        if unevenness > _UNEVEN:
+        if np.log(self._within[self._varies]).std() > _UNEVEN:
             yield self.scaled()
 
     def plain(self) -> TunedTransform:
@@ -86,23 +87,14 @@ class FeatureStatistics:
         return _transform("centred, unit length", self._mean, levelling=_UNIT)
 
     def scaled(self) -> TunedTransform:
-        """Each feature over its usual spread within a class."""
-        return self._with_scale("scaled", 1 / self._within)
+        """Each feature over its usual spread within a class, but for a hint of its size.
 
-    def half_scaled(self) -> TunedTransform:
-        """Halfway between plain and scaled, for features whose sizes say something of their worth."""
-        return self._with_scale("half scaled", self._within**-0.5)
-
-    def ranged(self) -> TunedTransform:
-        """Each feature over its range, for one class, where no validation can choose a transform.
-
-        That evens out units. Unlike a spread, it does not blow up a pixel or a flag that is seldom on.
+        A small feature is often mostly noise, so size says something of worth. But it may also be only a
+        matter of units, so the hint is bounded.
         """
-        ordered = np.sort(self._tamed_points, axis=0)
-        glitches = 1 + len(ordered) // 200
-        ranges = ordered[-1 - glitches] - ordered[glitches]
-        ranges = np.minimum(np.where(ranges > 0, _GLITCH * ranges, np.inf), ordered[-1] - ordered[0])
-        return self._with_scale("scaled by range", 1 / self._floored(ranges))
+        sizes = np.log(self._within)
+        hints = np.clip((sizes - _medians(sizes)) / 2, *_HINTS)
+        return self._with_scale("scaled", np.exp(hints - sizes))
 
     def selective(self) -> TunedTransform | None:
         """Scaled, with the features that say little of the class turned down. None if there are few such."""
@@ -118,29 +110,9 @@ class FeatureStatistics:
         weights[~self._varies] = 1
         return self._with_scale("scaled by relevance", weights / self._within)
 
-    def whitened(self, transform: TunedTransform) -> TunedTransform:
-        """The transform, shrunk along the directions in which examples of one class differ most."""
-        residuals = self._residuals(transform._replace(levelling=0.0).project(self._vectors))
-        # At unit length, the rows of a wild class count no more than any others.
-        residuals /= np.sqrt(np.einsum("ij,ij->i", residuals, residuals, dtype=float))[:, None] + 1e-30
-        width, total = residuals.shape[1], float(np.einsum("ij,ij->", residuals, residuals)) + 1e-30
-        n_axes = max(min(_MOST_AXES, width, self._freedom), 1)
-        basis = residuals[:n_axes].T if width > n_axes else np.eye(width, dtype=np.float32)
-        for _ in range(2):  # power iterations find the leading axes without the whole covariance
-            basis = np.linalg.qr(residuals.T @ (residuals @ basis))[0]
-        along = residuals @ basis
-        variances, turn = np.linalg.eigh((along.T @ along).astype(float))
-        rest = max(total - variances.sum(), 0) / (width - n_axes) if width > n_axes else variances[0]
-        floor = _SHRINKAGE / (1 - _SHRINKAGE) * total / width
-        taken = 1 - np.sqrt(np.minimum((max(rest, 0) + floor) / (np.abs(variances) + floor), 1))
-        axes = np.ascontiguousarray((basis @ turn * np.sqrt(taken)).T[taken > 0.05], np.float32)
-        return transform._replace(name=f"{transform.name}, whitened", axes=axes)
-
-    def levelled(self, transform: TunedTransform) -> TunedTransform | None:
-        """The transform with far points drawn in, for classes that differ mainly in their direction."""
-        if transform.levelling or transform.out_width < _WIDE:
-            return None
-        return transform._replace(name=f"{transform.name}, levelled", levelling=_HALFWAY)
+    @cached_property
+    def _is_normalised(self) -> bool:
+        return bool(self._lengths.std() <= 0.01 * self._spread @ self._spread)
 
     @cached_property
     def _is_embedding(self) -> bool:
@@ -183,7 +155,9 @@ class FeatureStatistics:
 
     def _with_scale(self, name: str, scale: np.ndarray) -> TunedTransform:
         centre, knee, _ = self._tamed.features
-        return _transform(name + self._tamed.name, centre, knee, scale, self._levelling)
+        # Classes of many features, such as faults, differ in direction more than in distance.
+        levelling = self._levelling or _SLIGHTLY * (len(self._sizes) > 1 and len(scale) >= _WIDE)
+        return _transform(name + self._tamed.name, centre, knee, scale, levelling)
 
     def _residuals(self, rows: np.ndarray) -> np.ndarray:
         """Each row less its class's mean."""
