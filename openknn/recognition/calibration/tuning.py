@@ -8,6 +8,7 @@ import numpy as np
 
 from openknn.errors import InputError
 from openknn.recognition.calibration import folds
+from openknn.recognition.calibration.forecast import PLENTY
 from openknn.recognition.calibration.holdout import Holdout, without_class
 from openknn.recognition.calibration.oddness import Oddness
 from openknn.recognition.calibration.sample import Probes, Sample
@@ -196,7 +197,7 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
 def _for_one_class(untried: Choice, examples: Examples, features: FeatureStatistics) -> Choice:
     """No validation can choose a transform for it, so it gets the one that suits most tables."""
     is_spare = _mark_spare(examples, folds.came_sorted(examples), np.arange(len(examples.ids)))
-    if not is_spare.any():
+    if not is_spare.any() or np.count_nonzero(~is_spare) < PLENTY:  # the threshold needs them more
         return untried
     spare = _to_fit(examples, is_spare)
     transform = adapted(features.scaled(), spare, FIRM)
@@ -245,7 +246,7 @@ def _transforms(
     scaled = features.scaled()
     if features.is_table:
         yield adapted(scaled, spare, FIRM)
-    yield from (each for each in unfitted if each.name != scaled.name or not features.is_table)
+    yield from unfitted
     if not features.is_table:
         assert isinstance(validation.best.transform, TunedTransform)
         yield adapted(validation.best.transform, spare, GENTLE)

@@ -15,6 +15,7 @@ _WIDE = 32  # with fewer features, a vector's length says too much to be taken o
 _UNIT, _SLIGHTLY = 0.75, 0.3  # the powers of its length that a vector may be divided by
 _UNEVEN = 0.2  # where the logs of the features' spreads vary less, scaling changes nothing
 _HINTS = -1.0, 0.5  # the least and the greatest log of a scaled feature's spread
+_ONLY_UNITS = 3.5  # a standard deviation of those logs, as they come
 _FEWEST_FOR_ONE_CLASS = 30
 _WILD = 6  # times the median class's variance
 _SURE_ROWS = 30  # a larger class has no more say in the usual variance
@@ -90,10 +91,10 @@ class FeatureStatistics:
         """Each feature over its usual spread within a class, but for a hint of its size.
 
         A small feature is often mostly noise, so size says something of worth. But it may also be only a
-        matter of units, so the hint is bounded.
+        matter of units, so the hint is bounded, and fades where sizes differ by orders of magnitude.
         """
         sizes = np.log(self._within)
-        hints = np.clip((sizes - _medians(sizes)) / 2, *_HINTS)
+        hints = np.clip((sizes - _medians(sizes)) / 2, *_HINTS) / (1 + (sizes.std() / _ONLY_UNITS) ** 4)
         return self._with_scale("scaled", np.exp(hints - sizes))
 
     def selective(self) -> TunedTransform | None:
