@@ -34,12 +34,14 @@ class Setting(msgspec.Struct, frozen=True):
     """A view (a transform's name), a vote and a K, with their open-set error in validation, if there was one.
 
     The error is the chance that a known point is misnamed, or scored stranger than an unseen one.
+    `second_opinion` says whether the local vote is joined by a regression on all classes.
     """
 
     view: str
     vote: str
     k: int
     error: float | None = None
+    second_opinion: bool = False
 
 
 class Tuning(msgspec.Struct, frozen=True):
@@ -81,9 +83,7 @@ class _Outcome(NamedTuple):
 
     @property
     def setting(self) -> Setting:
-        return Setting(
-            self.transform.name, VOTES[self.voting.vote], self.voting.k, float(self.losses().mean())
-        )
+        return _setting(self.transform, self.voting, float(self.losses().mean()))
 
 
 class _Validation:
@@ -116,11 +116,10 @@ class _Validation:
         if self._enter(gallery, voting, 1, near, others):
             self._searched = gallery, near, others
 
-    def try_voting(self, voting: VoteSettings) -> None:
+    def try_voting(self, voting: VoteSettings, doubt: float) -> None:
         """Try other vote settings under the best transform."""
         gallery, near, others = self._searched
-        # The sample is sparser than the gallery, which flatters a small K: ask more of another vote.
-        self._enter(gallery, voting, 2, near, others)
+        self._enter(gallery, voting, doubt, near, others)
 
     def _enter(
         self, gallery: Gallery, voting: VoteSettings, doubt: float, *neighbourhoods: Neighbourhood
@@ -138,12 +137,12 @@ class _Validation:
 
     def report(self) -> Tuning:
         chosen, tried = self.best.setting, [outcome.setting for outcome in self.outcomes]
-        curve = [
-            (each.k, each.error or 0.0)
+        curve = {
+            each.k: each.error or 0.0
             for each in tried
             if (each.view, each.vote) == (chosen.view, chosen.vote)
-        ]
-        return Tuning(chosen, tried, sorted(curve))
+        } | {chosen.k: chosen.error or 0.0}
+        return Tuning(chosen, tried, sorted(curve.items()))
 
 
 def usual_voting(options: Options) -> VoteSettings:
@@ -174,11 +173,13 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     features = FeatureStatistics(examples) if options.fixed_metric is None else None
     transform = features.usual_transform() if features else usual_transform(examples, options)
     voting, rivals = usual_voting(options), list(_rival_votings(options, thorough))
-    report = Tuning(Setting(transform.name, VOTES[voting.vote], voting.k), [], [])
+    report = Tuning(_setting(transform, voting), [], [])
     untried = Choice(transform, voting, np.unique(examples.codes), _NO_IDS, report)
-    if features and features.is_table and len(untried.codes) == 1:
+    if len(untried.codes) == 1:
         return _for_one_class(untried, examples, features)
-    if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (features or rivals or thorough):
+    if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (
+        features or rivals or thorough or voting.vote == LOCAL
+    ):
         return untried
     depth = max(each.depth for each in [voting, *rivals])
     validation = _Validation(transform, examples, int(effort * _QUERIES), depth, options.drift)
@@ -187,22 +188,31 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
 
     for each in _transforms(validation, features, transform):
         validation.try_transform(each, voting)
-    for rival in rivals:
-        validation.try_voting(rival)
+    for rival in rivals:  # the sample is sparser than the gallery, which flatters a small K
+        validation.try_voting(rival, doubt=2)
+    if validation.best.voting.vote == LOCAL:
+        validation.try_voting(validation.best.voting._replace(regresses=0), doubt=1)
     best = validation.best
     spent = validation.spare.ids if is_adapted(best.transform) else _NO_IDS
     return Choice(best.transform, best.voting, untried.codes, spent, validation.report())
 
 
-def _for_one_class(untried: Choice, examples: Examples, features: FeatureStatistics) -> Choice:
-    """No validation can choose a transform for it, so it gets the one that suits most tables."""
-    is_spare = _mark_spare(examples, folds.came_sorted(examples), np.arange(len(examples.ids)))
-    if not is_spare.any() or np.count_nonzero(~is_spare) < PLENTY:  # the threshold needs them more
-        return untried
-    spare = _to_fit(examples, is_spare)
-    transform = adapted(features.scaled(), spare, FIRM)
-    report = Tuning(msgspec.structs.replace(untried.report.chosen, view=transform.name), [], [])
-    return untried._replace(transform=transform, spent=spare.ids, report=report)
+def _for_one_class(untried: Choice, examples: Examples, features: FeatureStatistics | None) -> Choice:
+    """No validation can choose for it. A table gets the transform that suits most, and nothing is regressed."""
+    transform, voting, spent = untried.transform, untried.voting._replace(regresses=0), _NO_IDS
+    if features and features.is_table:
+        is_spare = _mark_spare(examples, folds.came_sorted(examples), np.arange(len(examples.ids)))
+        if (
+            is_spare.any() and np.count_nonzero(~is_spare) >= PLENTY
+        ):  # otherwise the threshold needs them more
+            spare = _to_fit(examples, is_spare)
+            transform, spent = adapted(features.scaled(), spare, FIRM), spare.ids
+    return Choice(transform, voting, untried.codes, spent, Tuning(_setting(transform, voting), [], []))
+
+
+def _setting(transform: Transform, voting: VoteSettings, error: float | None = None) -> Setting:
+    regresses = voting.vote == LOCAL and bool(voting.regresses)
+    return Setting(transform.name, VOTES[voting.vote], voting.k, error, regresses)
 
 
 def _check_directions(gallery: Gallery) -> None:
@@ -262,7 +272,7 @@ def _rival_votings(options: Options, thorough: bool) -> Iterator[VoteSettings]:
     if not thorough and usual.vote != LOCAL:
         likeliest = [VoteSettings(usual.vote, k) for k in (1, 12, 32)]
     seen = {usual}
-    for vote, k, _ in everything if thorough else likeliest:
+    for vote, k, *_ in everything if thorough else likeliest:
         voting = VoteSettings(usual.vote if options.vote else vote, options.k or k, usual.power)
         if voting not in seen:
             seen.add(voting)

@@ -36,6 +36,7 @@ def measure(
     votes: np.ndarray,
     usual_vote: float,
     rest: np.ndarray,
+    regresses: int,
     scores: np.ndarray,
     work: np.ndarray,
 ) -> None:
@@ -57,9 +58,12 @@ def measure(
         _set_centre(offsets, gallery, query, slots, kept, rest, scored_class.code)
         count = _add_voters(offsets, ridges, 1, gallery, query, slots, kept, votes, scored_class.code)
         _measure_class(scored_class, offsets, ridges, count, stride, usual_vote, matrix)
-        ridge.add_variation(variation, offsets + stride, count - 1, stride)
+        if regresses:
+            ridge.add_variation(variation, offsets + stride, count - 1, stride)
         n_centres += 1
         n_pairs += count - 2
+    if not regresses:
+        return
 
     count = _add_voters(centres, ridges, n_centres, gallery, query, slots, kept, votes, NONE)
     for i in range(count):

@@ -148,7 +148,7 @@ class FeatureStatistics:
         variances = squares / freedoms[:, None]
         typical = _medians(variances)
         # A feature that is constant in most classes, such as a rare flag, has no typical variance to go by.
-        limits = np.where(typical > 1e-12, _WILD * typical, np.inf)
+        limits = np.where(typical > 1e-8, _WILD * typical, np.inf)
         variance = np.average(np.minimum(variances, limits), axis=0, weights=np.minimum(freedoms, _SURE_ROWS))
         bulk = 10 * _medians(np.abs(points[:64] - _medians(points[:64])))
         floor = 0.03 * np.where(bulk > 0, np.minimum(bulk, spread), spread)

@@ -41,6 +41,7 @@ class VoteSettings(NamedTuple):
     vote: int = LOCAL
     k: int = 32
     power: int = 1  # of the index's distance that the metric reports: 2 for cosine
+    regresses: int = 1  # whether the local vote asks for its second opinion
 
     @property
     def depth(self) -> int:
@@ -103,7 +104,18 @@ def score_classes(
                     # A small class has no more votes to offer.
                     scored_class.support *= max(voting.k / tally.size, 1.0)
         if voting.vote == LOCAL and scores[i, 0].code != NONE:
-            local.measure(gallery, queries[i], slots[i], kept, votes, usual_vote, rest, scores[i], work)
+            local.measure(
+                gallery,
+                queries[i],
+                slots[i],
+                kept,
+                votes,
+                usual_vote,
+                rest,
+                voting.regresses,
+                scores[i],
+                work,
+            )
 
 
 @helper(inline=True)
