@@ -12,6 +12,7 @@ from openknn.recognition.verdict import KNOWN, NONE, OOD
 from openknn.transactions import UndoLog
 
 _STRIKES = 3
+_RECENT = 64  # examples; in a gradual change, older ones may be stale though they came after its onset
 _USUAL = 0.05  # an example with a lower p-value lies off by itself, and contradicts nothing
 
 
@@ -26,7 +27,7 @@ class Drifter:
 
     A point gets a strike when it is nearer to a fresh example of another class than all of that class are,
     and loses one when it helps to name an example rightly. Wrong labels come at random, so they seldom add
-    up to three. While errors are up, one strike displaces a point from before they rose.
+    up to three. While errors are up, one strike displaces a point from before they rose, or not recent.
     """
 
     def __init__(self, undo: UndoLog) -> None:
@@ -48,7 +49,8 @@ class Drifter:
         if rates := self._errors.note(bool(summary[0]["candidate"] != code)):
             self._undo.keep(self, "_onset")
             self._onset = newest
-        displaced = self._strike(summary[0], evidence, code)
+        suspect_before = max(self._onset, newest - _RECENT) if self._errors.is_alarmed else 0
+        displaced = self._strike(summary[0], evidence, code, suspect_before)
         self._tidy(scorer.gallery)
         return displaced, Drift("errors", *rates) if rates else None
 
@@ -64,7 +66,7 @@ class Drifter:
         self._onset = memory.onset
         self._strikes = dict(archive.checked(state["strikes"], "i8", None, 2).tolist())
 
-    def _strike(self, verdict: np.void, evidence: np.ndarray, code: int) -> list[int]:
+    def _strike(self, verdict: np.void, evidence: np.ndarray, code: int, suspect_before: int) -> list[int]:
         strikes = self._strikes
         neighbours = [each for each in evidence[0].tolist() if each[0] != NONE]
         for neighbour, _, own, _ in neighbours:
@@ -74,9 +76,10 @@ class Drifter:
                 self._undo.keep_item(strikes, neighbour)
                 if (left := strikes.pop(neighbour) - 1) > 0:
                     strikes[neighbour] = left
-        if verdict["status"] == OOD or (verdict["status"] != KNOWN and verdict["p_value"] < _USUAL):
+        # While errors are up, a low p-value is more likely to come of stale neighbours.
+        is_apart = verdict["status"] != KNOWN and verdict["p_value"] < _USUAL and not suspect_before
+        if is_apart or verdict["status"] == OOD:
             return []
-        suspect_before = self._onset if self._errors.is_alarmed else 0
         kin = (distance for _, distance, own, _ in neighbours if own == code)
         reach, displaced = next(kin, np.inf), []
         for neighbour, distance, own, _ in neighbours:
