@@ -16,7 +16,7 @@ import openknn
 from openknn.recognition.calibration import forecast
 
 _THRESHOLDS = 32  # for each gallery
-_HIDDEN, _BATCH, _EPOCHS = 48, 1_024, 20
+_NETWORKS, _HIDDEN, _BATCH, _EPOCHS = 4, 48, 1_024, 20
 _BLANK = forecast.Forecast(np.array([np.inf]), np.zeros((1, 3)), np.zeros((1, 3)))
 
 
@@ -45,7 +45,7 @@ def training_rows(outcomes):
     return np.concatenate(inputs), np.concatenate(rates, dtype="f4")
 
 
-def fit(inputs, rates, seed=0):
+def fit(inputs, rates, seed):
     """The mean by cross-entropy, and the quantiles by the pinball loss (Koenker and Bassett 1978)."""
     import torch
     from torch import nn
@@ -69,7 +69,7 @@ def fit(inputs, rates, seed=0):
         loss.backward()
         optimiser.step()
         schedule.step()
-    return [parameter.detach().numpy().T for parameter in network.parameters()]
+    return [np.atleast_2d(parameter.detach().numpy().T) for parameter in network.parameters()]
 
 
 if __name__ == "__main__":
@@ -83,5 +83,7 @@ if __name__ == "__main__":
     batches = (range(first, first + 1_000) for first in range(0, arguments.galleries, 1_000))
     parts = joblib.Parallel(n_jobs=-1)(map(joblib.delayed(simulate_once), batches))
     outcomes = [each for part in parts for each in part]
-    np.savez(forecast.WEIGHTS, *fit(*training_rows(outcomes)))
+    rows = training_rows(outcomes)
+    networks = [fit(*rows, seed) for seed in range(_NETWORKS)]
+    np.savez(forecast.WEIGHTS, *map(np.stack, zip(*networks, strict=True)))
     print(f"wrote {forecast.WEIGHTS}, fitted on {len(outcomes):,} galleries")

@@ -185,15 +185,16 @@ def _logit(shares: np.ndarray) -> np.ndarray:
 
 
 def _network(rows: np.ndarray) -> np.ndarray:
+    """The mean of a few networks, which differ most on galleries that are unlike the simulated ones."""
     *inner, (weights, biases) = _layers()
     for inner_weights, inner_biases in inner:
         rows = rows @ inner_weights + inner_biases
         rows *= (1 + np.tanh(rows / 2)) / 2  # SiLU
-    return (1 + np.tanh((rows @ weights + biases) / 2)) / 2
+    return (1 + np.tanh((rows @ weights + biases).mean(axis=0, dtype=float) / 2)) / 2
 
 
 @functools.cache
 def _layers() -> list[tuple[np.ndarray, np.ndarray]]:
     with np.load(WEIGHTS) as file:
-        arrays = [array.astype(float) for array in file.values()]
+        arrays = list(file.values())
     return list(zip(arrays[::2], arrays[1::2], strict=True))
