@@ -25,7 +25,6 @@ from openknn import Recognizer, Store
 # Points, width, type, examples a class, and the metric. A Store has no classes.
 CASES = [
     (20_000, 384, "float32", 200, None),
-    (20_000, 384, "float64", 200, None),
     (100_000, 384, "float32", 200, None),
     (100_000, 384, "float32", 200, "cosine"),
     (100_000, 384, "float32", 5, None),

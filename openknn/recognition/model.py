@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from openknn.errors import LimitError
-from openknn.inputs.intake import Intake
+from openknn.inputs.intake import Intake, quick_vector
 from openknn.labels import Codebook, Label, as_label
 from openknn.recognition import tables
 from openknn.recognition.calibration.prequential import MEMORY
@@ -22,7 +22,6 @@ from openknn.recognition.monitoring.monitor import Monitor
 from openknn.recognition.options import Options
 from openknn.recognition.points import changes
 from openknn.recognition.points.examples import INFERRED, MERGED, Examples, class_of
-from openknn.recognition.points.gallery import new_gallery
 from openknn.recognition.points.records import Records
 from openknn.recognition.pruning import cap
 from openknn.recognition.pruning.merging import Cut, cuts_down_to
@@ -30,12 +29,9 @@ from openknn.recognition.scoring.scorer import Scorer
 from openknn.recognition.tables import Use
 from openknn.recognition.verdict import NO_RECORDS, NONE, Flaws, Verdict, Verdicts
 from openknn.records import NO_SESSION, Record, as_record, as_records, columns_of
-from openknn.search.compact import SMALL
-from openknn.search.embedding import float32_resolves
 from openknn.transactions import NO_UNDO, UndoLog
 
 _LONG_BATCH = 1_024
-_SAMPLE = 64  # rows that show how finely a column is graded
 
 
 class Model:
@@ -83,11 +79,11 @@ class Model:
 
     def read(self, x: Any, use: Use = Use.ASK, label: Any = None) -> tuple[np.ndarray, Flaws | None]:
         """A checked vector, of the type in which the model keeps them, and what is amiss with its row."""
-        is_plain = type(x) is np.ndarray and x.dtype.names is None
+        gallery, is_plain = self.gallery, type(x) is np.ndarray and x.dtype.names is None
+        if is_plain and gallery is not None and x.dtype is gallery.dtype and self.intake.encoder is None:
+            return quick_vector(x, gallery.width), None
         if is_plain or (found := tables.read_one(self, x, use, label)) is None:
             found = self.intake.vector(x, self.width, use is Use.LEARN), None
-        if use is Use.LEARN and self.gallery is not None and self.gallery.dtype.itemsize > 4:
-            self._round_off_if_due(found[0][None])
         if self.gallery is None or found[0].dtype is self.gallery.dtype:
             return found
         return found[0].astype(self.gallery.dtype), found[1]
@@ -95,10 +91,7 @@ class Model:
     def read_many(self, X: Any, use: Use = Use.ASK) -> tuple[np.ndarray, np.ndarray | None]:
         """`read` for each row. Rows to learn keep their gaps, for `tables.fill_by_class`."""
         found = tables.read_many(self, X, use) or (self.intake.matrix(X, self.width, use is Use.LEARN), None)
-        dtype = self.gallery.dtype if self.scorer else found[0].dtype
-        if use is Use.LEARN and dtype.itemsize > 4 and self._round_off_if_due(found[0]):
-            dtype = np.float32
-        return found[0].astype(dtype, copy=False), found[1]
+        return found[0].astype(self.gallery.dtype, copy=False) if self.scorer else found[0], found[1]
 
     def read_with_records(
         self, X: Any, refs: Any, metas: Any, sessions: Any, use: Use = Use.ASK, session: Any = None
@@ -380,25 +373,6 @@ class Model:
         for part in self.codebook, self.gallery, self.observations and self.observations.held:
             if part is not None:
                 part.mend()
-
-    def _round_off_if_due(self, vectors: np.ndarray) -> bool:
-        """Go over from float64 to float32 if these examples make the model large, and no column needs more.
-
-        Its points are float32 in any case. A model that has to keep float64 looks again at each doubling.
-        """
-        size, width = self.size, vectors.shape[1]
-        if (size * width // SMALL).bit_length() == ((size + len(vectors)) * width // SMALL).bit_length():
-            return False
-        stored = self.gallery.rows("vectors", slice(0, None, size // _SAMPLE | 1)) if size else vectors[:0]
-        if not float32_resolves(np.concatenate([stored, vectors[:: len(vectors) // _SAMPLE | 1]])):
-            return False
-        if scorer := self.scorer:
-            examples = self.gallery.examples(slice(None))
-            examples = examples._replace(vectors=examples.vectors.astype(np.float32))
-            gallery = new_gallery(self.gallery.transform, examples, self.options.recall, self.options.store)
-            self.tell(changes.Rounded())
-            self.adopt(Scorer(gallery, scorer.voting, scorer.rule))
-        return True
 
     def _test(self, vectors: np.ndarray, labels: list[Label], is_late: np.ndarray) -> None:
         """Judge some of a batch before it is learned. One row stands for a new class, as rows go together."""

@@ -148,7 +148,7 @@ class Recognizer(Transactional):
             The sitting, recording or device that it came from.
         """
         model = self._model
-        vector, record = model.admit(x, Use.LEARN, label), model.record_of(x, ref, meta, session)
+        vector, record = model.read(x, Use.LEARN, label)[0], model.record_of(x, ref, meta, session)
         if record is not None and record.ref in model.records.ids:
             return int(
                 editing.teach(model, vector[None], [as_label(label)], as_weight(weight), [record]).ids[0]

@@ -1,9 +1,10 @@
 """What a Recognizer answers. Kernels fill two record arrays, and these classes read them on demand."""
 
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -30,6 +31,15 @@ SUMMARY = np.dtype(
 )
 # One record for each neighbour, nearest first, with the probability of its class. Unused ones have id NONE.
 EVIDENCE = np.dtype([("id", "<i8"), ("distance", "<f4"), ("code", "<i4"), ("probability", "<f8")])
+
+
+def _reader(name: str) -> Callable[[Any], tuple]:
+    """Reads one field of a summary's record, several times sooner than numpy does."""
+    kind, offset = cast(Any, SUMMARY.fields)[name]
+    return struct.Struct(f"<{offset}x{kind.char}").unpack_from
+
+
+_status, _candidate, _novelty, _p_value = map(_reader, ("status", "candidate", "novelty", "p_value"))
 
 
 class Status(StrEnum):
@@ -140,15 +150,15 @@ class Verdict:
 
     @property
     def status(self) -> Status:
-        return _STATUSES[self.summary["status"]]
+        return _STATUSES[_status(self.summary)[0]]
 
     @property
     def label(self) -> Label | None:
-        return self.candidate if self.summary["status"] == KNOWN else None
+        return self.candidate if _status(self.summary)[0] == KNOWN else None
 
     @property
     def candidate(self) -> Label | None:
-        code = int(self.summary["candidate"])
+        (code,) = _candidate(self.summary)
         return None if code == NONE else self.labels[code]
 
     @property
@@ -164,11 +174,11 @@ class Verdict:
 
     @property
     def novelty(self) -> float:
-        return float(self.summary["novelty"])
+        return _novelty(self.summary)[0]
 
     @property
     def p_value(self) -> float:
-        return float(self.summary["p_value"])
+        return _p_value(self.summary)[0]
 
     @property
     def calibrated(self) -> bool:

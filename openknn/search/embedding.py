@@ -30,7 +30,6 @@ from openknn.search.views import View, call_view, plain_view
 
 _LARGEST = 10 * MAX_MAGNITUDE
 _FAR_OFF = 16  # an offset of this many spreads costs float32 four bits
-_RESOLVED = 1_000  # times the rounding error is a gap that stays as good as it was
 _BLOCK_BYTES = 4 * BLOCK
 _STEPS = Struct(origin=Doubles, scale=Doubles, unit=types.int64)
 _open_steps = _STEPS.opener
@@ -146,18 +145,6 @@ def choose_origin(X: np.ndarray, mapped: bool = False) -> np.ndarray | None:
     if not mapped:
         shifted &= (sample != sample.astype(np.float32)).any(axis=0)
     return np.where(shifted, middle, 0.0) if shifted.any() else None
-
-
-def float32_resolves(sample: np.ndarray) -> bool:
-    """Whether rounding moves each column's values by far less than they mostly lie apart.
-
-    >>> [float32_resolves(np.array([[0.1], [0.2], [0.3]]) + offset) for offset in (0, 1.7e9)]
-    [True, False]
-    """
-    ordered = np.sort(sample, axis=0)
-    gaps, errors = np.diff(ordered, axis=0), np.abs(ordered - ordered.astype(np.float32))[1:]
-    is_blurred = (gaps > 0) & (gaps < _RESOLVED * errors)
-    return bool((2 * is_blurred.sum(axis=0) <= (gaps > 0).sum(axis=0)).all())
 
 
 def checked_points(array: Any, rows: int | None = None, width: int | None = None) -> np.ndarray:

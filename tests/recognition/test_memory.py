@@ -5,8 +5,6 @@ import copy
 import numpy as np
 import pytest
 
-from openknn import Recognizer
-from openknn.recognition import model as models
 from openknn.recognition.points import totals
 from openknn.search import compact
 from tests.recognition.data import World, trained
@@ -91,29 +89,8 @@ def test_a_large_model_is_changed_entirely_or_not_at_all(monkeypatch, verb):
     assert_all_or_nothing(model, lambda model: getattr(model, verb)(*arguments), view, 8)
 
 
-@pytest.mark.parametrize(("offset", "dtype"), [(0, np.float32), (1.7e9, np.float64)])
-@pytest.mark.parametrize("step", [1, 40, 120])
-def test_a_large_model_keeps_float64_only_if_a_column_needs_it(monkeypatch, offset, dtype, step):
-    monkeypatch.setattr(models, "SMALL", 2_000)
-    world, model = World(), Recognizer()
-    y = np.arange(120) % 3
-    X = world.rows(y) + world.rng.normal(size=(120, 24)) / 10 + offset * np.eye(24)[0]
-    seen = []
-    for start in range(0, 120, step):
-        if step == 1:
-            model.learn(X[start], y[start], ref=str(start))
-        else:
-            model.learn_many(
-                X[start : start + step],
-                y[start : start + step],
-                refs=list(map(str, range(start, start + step))),
-            )
-        if start % 40 == 0:
-            seen += [model.observe(x).id for x in (X[start] + 1e-3, X[start] + 5)]
-    model.learn_many(X, y, refs=list(map(str, range(120))))
-    assert np.array([each.vector for each in model.examples()]).tobytes() == X.astype(dtype).tobytes()
-    assert model.recognize(X[7]).neighbors.distances[0] == 0
-    model = copy.deepcopy(model)
-    model.relabel(seen[:2], "late")
-    assert np.allclose([each.vector for each in model.examples("late")], [X[0] + 1e-3, X[0] + 5])
-    model.check()
+def test_a_large_model_loses_no_digit_of_float64(rng, monkeypatch):
+    make_all_large(monkeypatch)
+    X = rng.normal(size=(120, 24))
+    model = copy.deepcopy(trained(X, np.arange(120) % 3))
+    assert np.array([each.vector for each in model.examples()]).tobytes() == X.tobytes()

@@ -135,8 +135,6 @@ class Sample:
                 )  # one whose id a prototype took could not be removed
             case changes.Widened(width):
                 self._replace(vectors=examples.widened(width).vectors)
-            case changes.Rounded():
-                self._replace(vectors=examples.vectors.astype(np.float32))
             case changes.Reembedded(ids, vectors):
                 self._replace(vectors=vectors[np.searchsorted(ids, examples.ids)])
 

@@ -7,7 +7,7 @@ import msgspec
 # A validation uses at most 2,000 points, so beyond that only news could sway it.
 MILESTONES = (200, 2_000)
 _YOUNG = 16
-_LARGE = 500  # from this size on, a gallery can double before its rates move by half a point
+_SMALL, _LARGE = 64, 500  # points
 _LONGEST_WAIT = 10_000
 _BATCH_SHARE = 1 / 32  # a batch that is so much of a small gallery is fitted as if all had come at once
 _TESTED = 128  # new examples are tested at the rate of so many for each gallery's worth of them
@@ -34,10 +34,8 @@ class Schedule(msgspec.Struct):
         was = self.calibrated
         is_fresh = (
             changes < self.due
-            and 0.7 * was.size
-            < size
-            < (2 if was.size >= _LARGE else 1.5 if was.size > 64 else 1.2) * was.size
-            and 0.8 * was.n_classes < n_classes < 1.25 * was.n_classes
+            and 0.7 * was.size < size < (2.0 if was.size >= _SMALL else 1.3) * was.size
+            and 0.8 * was.n_classes < n_classes < 1.3 * was.n_classes
             and (count == 1 or count < (_BATCH_SHARE * size if size < _LARGE else changes / 10))
         )
         return not is_fresh and count > 0 and changes > was.changes
@@ -59,7 +57,7 @@ class Schedule(msgspec.Struct):
 
     def note_calibration(self, now: Stage) -> None:
         wait = max(now.size, min(now.changes, _LONGEST_WAIT))  # under a cap, changes go on without growth
-        self.calibrated, self.due = now, now.changes + (wait if now.size >= _LARGE else wait // 2)
+        self.calibrated, self.due = now, now.changes + (wait if now.size >= _SMALL else wait // 2)
         if self.drift:  # the gallery is young again, and changes as fast as a young one
             self.due = min(self.due, now.changes + max(now.changes - self.drift, MILESTONES[0]))
 

@@ -55,9 +55,6 @@ def choose(forecast: Forecast, options: Options) -> float:
     """
     thresholds, false_reject, false_accept, _, n_strangers, is_normal = forecast
 
-    def rejecting(rates: np.ndarray, rate: float) -> float:
-        return float(np.interp(-rate, -rates, thresholds))
-
     def accepting(rates: np.ndarray, rate: float) -> float:
         return float(np.interp(rate, rates, thresholds))
 
@@ -65,14 +62,19 @@ def choose(forecast: Forecast, options: Options) -> float:
     usual = min(float(cheapest), accepting(false_accept[:, MEAN], _MOST_FALSE_ACCEPTS if n_strangers else 1))
     if not n_strangers and not options.false_accept and (options.false_reject or is_normal):
         # A lone class may be all that is normal, and nothing says how slight the next fault will be.
-        return rejecting(_estimates(false_reject), options.false_reject or _LONE_CLASS_REJECTS)
+        return rejecting(forecast, options.false_reject or _LONE_CLASS_REJECTS)
     if options.false_reject:
         harmless = min(accepting(false_accept[:, HIGH], _NEGLIGIBLE), usual)
-        return max(rejecting(_estimates(false_reject), options.false_reject), harmless)
+        return max(rejecting(forecast, options.false_reject), harmless)
     if options.false_accept:
-        harmless = max(rejecting(false_reject[:, HIGH], _NEGLIGIBLE), usual)
+        harmless = max(float(np.interp(-_NEGLIGIBLE, -false_reject[:, HIGH], thresholds)), usual)
         return min(accepting(_estimates(false_accept), options.false_accept), harmless)
     return usual
+
+
+def rejecting(forecast: Forecast, rate: float) -> float:
+    """The threshold at which this share of known points is turned away."""
+    return float(np.interp(-rate, -_estimates(forecast.false_reject), forecast.thresholds))
 
 
 def is_calibrated(forecast: Forecast, options: Options) -> bool:

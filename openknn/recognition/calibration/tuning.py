@@ -198,7 +198,7 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
 
 
 def _for_one_class(untried: Choice, examples: Examples, features: FeatureStatistics | None) -> Choice:
-    """No validation can choose for it. A table gets the transform that suits most, and nothing is regressed."""
+    """No validation can choose for it. A table gets the transform that suits most."""
     transform, voting, spent = untried.transform, untried.voting._replace(regresses=0), _NO_IDS
     if features and features.is_table:
         is_spare = _mark_spare(examples, folds.came_sorted(examples), np.arange(len(examples.ids)))

@@ -27,6 +27,7 @@ _SMALLEST_SAMPLE, _SAMPLE, _LARGEST_SAMPLE = 200, 1_000, 20_000
 _HIDDEN_SHARE = 0.5  # of the sample is also scored as strangers, unless the user set their rate
 _EMBEDDING_WIDTH, _SAME_LENGTH = 128, 1e-3
 _FEWEST_NORMAL_ROWS = 20  # of a table, which then show where one in twenty lies
+_MOST_SELF_REJECTED = 0.2
 _OTHER_KIND = 2  # times the usual distance between examples, or one over that
 
 # What one call may spend, for each `_ROWS_A_CALL` rows that it brought: some tens of milliseconds each.
@@ -249,6 +250,9 @@ class Upkeep:
         outlook = prequential.corrected(self._forecast, found.rejects, found.accepts)
         if options.threshold is None:
             threshold = thresholds.choose(outlook, options)
+            if found.is_self_labelled and not (options.false_reject or options.false_accept):
+                # Classes that a model founds may be parts of one, which then pass for each other's strangers.
+                threshold = max(threshold, thresholds.rejecting(outlook, _MOST_SELF_REJECTED))
             rule = rule._replace(threshold=threshold)
         else:
             threshold = math.log(rule.radius + rule.grain)

@@ -133,14 +133,6 @@ class Observations:
                 self.held.replace_vectors(
                     np.pad(self.held.vectors, ((0, 0), (0, width - self.held.vectors.shape[1])))
                 )
-            case changes.Rounded():
-                self._replace_recent(
-                    {
-                        id: (np.frombuffer(row).astype("f4").tobytes(), code)
-                        for id, (row, code) in self._recent.items()
-                    }
-                )
-                self.held.replace_vectors(self.held.vectors.astype(np.float32))
 
     def state(self, transform: Transform) -> archive.State:
         kept, like = self._recent.values(), self.held.vectors

@@ -58,10 +58,6 @@ class Widened(Change, frozen=True):
     width: int
 
 
-class Rounded(Change, frozen=True):
-    """Every vector has been rounded to float32."""
-
-
 class Reembedded(Change, frozen=True):
     """Every example has a new vector, with which no other can be compared. `ids` are ascending."""
 

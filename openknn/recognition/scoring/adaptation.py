@@ -1,8 +1,8 @@
 """Adapt a transform to the steps between neighbours: shorten those within a class, and lengthen the others.
 
 Steps to near hits and near misses weigh the features, as in Kira and Rendell (1992), "The Feature Selection
-Problem". The hits then give the axes to whiten, as in Bar-Hillel et al. (2005), "Learning a Mahalanobis Metric
-from Equivalence Constraints". Unlike offsets from a class's mean, they also suit a class of several clusters.
+Problem". The hits then give the axes to whiten, as in Bar-Hillel et al. (2005), "Learning a Mahalanobis
+Metric from Equivalence Constraints". Unlike offsets from a mean, they suit a class of several clusters.
 """
 
 import numpy as np

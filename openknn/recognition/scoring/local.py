@@ -72,11 +72,13 @@ def measure(
     ridge.standardise(centres, count, width, variation, n_pairs)
     ridge.regression_weights(centres, ridges, count, n_centres, stride, matrix, weights)
     for c in range(n_centres):
-        scores[c].regression, row = weights[c], n_centres
-        for j in range(len(slots)):
-            if row < count and votes[j] > 0:
+        scores[c].regression = weights[c]
+    row = n_centres
+    for j in range(len(slots)):
+        if row < count and votes[j] > 0:
+            for c in range(n_centres):
                 scores[c].regression += weights[row] * (gallery.codes[slots[j]] == scores[c].code)
-                row += 1
+            row += 1
 
 
 @helper(inline=True)

@@ -9,7 +9,8 @@ from openknn.recognition.points.totals import open_arrays
 from openknn.recognition.scoring import local
 from openknn.recognition.scoring.local import CODE, N_CANDIDATES, SIZE
 from openknn.recognition.verdict import NONE
-from openknn.search.native import Pointer
+from openknn.search.native import Pointer, release
+from openknn.search.scratch import after, array_at, reserve
 
 LOCAL, UNIFORM, DISTANCE, KERNEL = range(4)  # in the order of options.VOTES
 
@@ -32,6 +33,7 @@ _TALLY = np.dtype(
     + [("code", "i4"), ("denied", "i4")]
 )
 
+_TALLY_BYTES = _TALLY.itemsize
 _TIE_ROOM = 8
 
 
@@ -53,7 +55,7 @@ class VoteSettings(NamedTuple):
         return N_CANDIDATES if self.vote == LOCAL else self.depth
 
 
-@kernel
+@kernel(allocates=False)
 def score_classes(
     address: int,
     voting: VoteSettings,
@@ -72,10 +74,13 @@ def score_classes(
     are a `Neighbourhood`.
     """
     gallery, depth = open_arrays(address), slots.shape[1]
-    tallies = np.empty(depth, _TALLY)
-    space = np.empty(2 * depth + local.work_size(queries.shape[1]) * (voting.vote == LOCAL), np.float32)
+    n_floats = 2 * depth + local.work_size(queries.shape[1]) * (voting.vote == LOCAL)
+    memory = reserve(8 + depth * _TALLY_BYTES + 4 * n_floats)
+    no_rest = array_at(memory, (1,), np.float64)
+    tallies = array_at(after(no_rest), (depth,), _TALLY)
+    space = array_at(after(tallies), (n_floats,), np.float32)
     kept, votes, work = space[:depth], space[depth : 2 * depth], space[2 * depth :]
-    no_rest = np.full(1, np.float64(NONE))
+    no_rest[CODE] = NONE
     for i in range(len(queries)):
         for j in range(depth):
             kept[j] = 0 if slots[i, j] == NONE else remains[i, j] if len(remains) else 1
@@ -116,6 +121,8 @@ def score_classes(
                 scores[i],
                 work,
             )
+
+    release(memory)
 
 
 @helper(inline=True)
