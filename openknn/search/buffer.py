@@ -14,6 +14,7 @@ from openknn.search.native import CACHE_LINE
 # Linux resizes a mapping by editing page tables. Below this size, and elsewhere, a copy does the job.
 _SMALLEST_MAPPING = 1 << 20 if sys.platform == "linux" else math.inf
 _HUGE_PAGE = 2 << 20
+_NOTHING = np.empty(0, np.uint8)
 
 
 class Buffer:
@@ -22,7 +23,7 @@ class Buffer:
     def __init__(self, dtype: Any, shape: tuple[int, ...] = (), rows: int = 0) -> None:
         self._dtype, self._shape = np.dtype(dtype), shape
         self.row_bytes = self._dtype.itemsize * math.prod(shape)
-        self._memory: Any = b""
+        self._memory: Any = _NOTHING
         self._rows = 0
         self.resize(rows)
 
@@ -34,13 +35,13 @@ class Buffer:
         size = rows * self.row_bytes
         # Only a mapping of whole huge pages keeps them when it moves. One that is filled at once
         # would pay for the last of them in full, so it is rounded up only if that is a small share.
-        grows_gradually = len(self) < rows < 2 * len(self)
+        grows_gradually = self._rows < rows < 2 * self._rows
         if size >= (_SMALLEST_MAPPING if grows_gradually else 24 * _HUGE_PAGE):
             size += -size % _HUGE_PAGE
-        if size < _SMALLEST_MAPPING or not self._remap(size):
+        if size != len(self._memory) and (size < _SMALLEST_MAPPING or not self._remap(size)):
             memory = _allocate(size)
-            kept = min(size, len(self._memory))
-            np.frombuffer(memory, np.uint8)[:kept] = np.frombuffer(self._memory, np.uint8)[:kept]
+            if kept := min(size, len(self._memory)):
+                memoryview(memory)[:kept] = memoryview(self._memory)[:kept]
             self._memory = memory
         self._view(rows)
 
@@ -60,11 +61,8 @@ class Buffer:
         return True
 
     def _view(self, rows: int) -> None:
-        self.array = (
-            np.frombuffer(self._memory, np.uint8)[: rows * self.row_bytes]
-            .view(self._dtype)
-            .reshape(rows, *self._shape)
-        )
+        values = np.frombuffer(self._memory, self._dtype, rows * self.row_bytes // self._dtype.itemsize)
+        self.array = values.reshape(rows, *self._shape)
         self.address, self._rows = self.array.ctypes.data, rows
 
 

@@ -97,7 +97,7 @@ def without_class(
     slots, distances = neighbours(gallery, points, depth, ("codes", codes))
     if oddness is None or not oddness.in_sample.any():
         return Neighbourhood(points, slots, distances)
-    labels, found = gallery.column("codes"), np.unique(slots[slots != NONE])
+    labels, found = gallery.column("codes"), np.flatnonzero(np.bincount(slots[slots != NONE]))
     found = found[labels[found] >= 0]
     odd = found[oddness.are_odd(gallery.rows("points", found), labels[found])]
     rows, places = np.nonzero(np.isin(slots, odd))

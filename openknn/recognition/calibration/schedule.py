@@ -34,7 +34,7 @@ class Schedule(msgspec.Struct):
         was = self.calibrated
         is_fresh = (
             changes < self.due
-            and 0.7 * was.size < size < (2.0 if was.size >= _SMALL else 1.3) * was.size
+            and 0.7 * was.size < size < _growth(was.size) * was.size
             and 0.8 * was.n_classes < n_classes < 1.3 * was.n_classes
             and (count == 1 or count < (_BATCH_SHARE * size if size < _LARGE else changes / 10))
         )
@@ -56,8 +56,11 @@ class Schedule(msgspec.Struct):
         return age >= 1.5 * was.size and (has_news or _has_passed_milestone(was.size, age))
 
     def note_calibration(self, now: Stage) -> None:
-        wait = max(now.size, min(now.changes, _LONGEST_WAIT))  # under a cap, changes go on without growth
-        self.calibrated, self.due = now, now.changes + (wait if now.size >= _SMALL else wait // 2)
+        # Under a cap, changes go on without growth.
+        wait = max(
+            (_growth(now.size) - 1) * now.size, min(now.changes, _LONGEST_WAIT) / (1 + (now.size < _SMALL))
+        )
+        self.calibrated, self.due = now, now.changes + int(wait)
         if self.drift:  # the gallery is young again, and changes as fast as a young one
             self.due = min(self.due, now.changes + max(now.changes - self.drift, MILESTONES[0]))
 
@@ -75,6 +78,11 @@ def is_tested(change: Any, size: int) -> Any:
     A search takes longer in a larger gallery, so this keeps the mean cost of learning level.
     """
     return change * _GOLDEN % 1 * size < _TESTED
+
+
+def _growth(size: int) -> float:
+    """How many times a gallery may grow on one calibration. The larger it is, the less that moves its rates."""
+    return 1.3 if size < _SMALL else 2 if size < MILESTONES[-1] else 3
 
 
 def _has_passed_milestone(before: int, after: int) -> bool:
