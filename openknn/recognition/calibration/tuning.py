@@ -16,9 +16,9 @@ from openknn.recognition.calibration.weighting import usual_rule
 from openknn.recognition.options import VOTES, Options
 from openknn.recognition.points.examples import Examples, fingerprints
 from openknn.recognition.points.gallery import Gallery
-from openknn.recognition.scoring.adaptation import FIRM, GENTLE, MOST_ROWS, adapted, is_adapted
+from openknn.recognition.scoring.adaptation import MOST_ROWS, adapted, is_adapted
 from openknn.recognition.scoring.scorer import Neighbourhood, decide, score
-from openknn.recognition.scoring.transform import GivenTransform, Transform, TunedTransform
+from openknn.recognition.scoring.transform import GivenTransform, Transform
 from openknn.recognition.scoring.transform_fitting import FeatureStatistics
 from openknn.recognition.scoring.vote import DISTANCE, LOCAL, VoteSettings
 
@@ -186,7 +186,7 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     if len(validation.queries.ids) < _FEWEST_QUERIES:
         return untried
 
-    for each in _transforms(validation, features, transform):
+    for each in _transforms(features, transform, validation.spare):
         validation.try_transform(each, voting)
     for rival in rivals:  # the sample is sparser than the gallery, which flatters a small K
         validation.try_voting(rival, doubt=2)
@@ -206,7 +206,7 @@ def _for_one_class(untried: Choice, examples: Examples, features: FeatureStatist
             is_spare.any() and np.count_nonzero(~is_spare) >= PLENTY
         ):  # otherwise the threshold needs them more
             spare = _to_fit(examples, is_spare)
-            transform, spent = adapted(features.scaled(), spare, FIRM), spare.ids
+            transform, spent = adapted(features.scaled(), spare), spare.ids
     return Choice(transform, voting, untried.codes, spent, Tuning(_setting(transform, voting), [], []))
 
 
@@ -241,28 +241,19 @@ def _to_fit(examples: Examples, is_spare: np.ndarray) -> Examples:
     return examples.take(np.flatnonzero(is_spare)[:MOST_ROWS])
 
 
-def _transforms(
-    validation: _Validation, features: FeatureStatistics | None, usual: Transform
-) -> Iterator[Transform]:
+def _transforms(features: FeatureStatistics | None, usual: Transform, spare: Examples) -> Iterator[Transform]:
     """Those to try, the likeliest first, as a later one must clearly beat the best so far."""
     if features is None:
         yield usual
         return
-    spare = validation.spare
     unfitted = [usual, *(each for each in features.other_transforms() if each.name != usual.name)]
     if not len(spare.ids):
         yield from unfitted
         return
-    scaled = features.scaled()
-    if features.is_table:
-        yield adapted(scaled, spare, FIRM)
-    yield from unfitted
-    if not features.is_table:
-        assert isinstance(validation.best.transform, TunedTransform)
-        yield adapted(validation.best.transform, spare, GENTLE)
-        yield adapted(scaled, spare, FIRM)
+    fitted = adapted(features.scaled(), spare)
+    yield from [fitted, *unfitted] if features.is_table else [*unfitted, fitted]
     if selective := FeatureStatistics(spare).selective():
-        yield adapted(selective, spare, FIRM)
+        yield adapted(selective, spare)
 
 
 def _rival_votings(options: Options, thorough: bool) -> Iterator[VoteSettings]:

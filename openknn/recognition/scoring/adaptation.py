@@ -11,16 +11,16 @@ from openknn.recognition.points.examples import Examples
 from openknn.recognition.scoring.transform import Transform, TunedTransform
 
 MOST_ROWS = 400
-FIRM, GENTLE = 0.3, 6.0  # times the mean variance is added along every axis, which holds the whitening back
 
 _SUFFIX = ", whitened"
 _HITS = 3
 _MOST_AXES = 32  # whitening along more would slow every query
 _RELEVANCE, _RELEVANCE_FLOOR = 0.35, 0.2  # a power of the ratio of misses to hits, and what is added to both
+_SHRINKAGE = 0.3  # of the mean variance is added along every axis, and more if there are few rows
 _SLIGHT = 0.05  # an axis that would shrink by less is not worth its time
 
 
-def adapted(transform: TunedTransform, examples: Examples, floor: float) -> TunedTransform:
+def adapted(transform: TunedTransform, examples: Examples) -> TunedTransform:
     """A transform that has no axes yet, fitted to some examples. Give `MOST_ROWS` at most."""
     points = transform.project(examples.vectors)
     hits, misses = _steps(points - points.mean(axis=0), examples.codes)
@@ -33,7 +33,7 @@ def adapted(transform: TunedTransform, examples: Examples, floor: float) -> Tune
         ) ** _RELEVANCE
         features[2] *= weights
         hits = _directions(hits * weights)
-    axes = _whitening_axes(hits, floor + transform.out_width / len(points))
+    axes = _whitening_axes(hits, _SHRINKAGE + transform.out_width / len(points))
     return transform._replace(name=transform.name + _SUFFIX, features=features, axes=axes)
 
 
