@@ -66,7 +66,7 @@ def test_a_large_model_answers_as_a_small_one(monkeypatch, dtype, options, size)
 def test_a_vector_that_does_not_fit_widens_the_rest(rng, monkeypatch):
     make_all_large(monkeypatch)
     X = np.vstack([rng.integers(256, size=(60, 24)), np.full(24, -0.5), rng.normal(size=24)]).astype("f4")
-    model, sizes = trained(X[:59].astype("u1"), np.arange(59) % 3), []
+    model, sizes = trained(X[:59].astype("u1"), np.arange(59) % 3, metric="euclidean"), []
     for x in X[59:]:
         model.learn(x, 0)
         sizes.append(bytes_a_value(model))

@@ -35,7 +35,7 @@ class Schedule(msgspec.Struct):
         is_fresh = (
             changes < self.due
             and 0.7 * was.size < size < _growth(was.size) * was.size
-            and 0.8 * was.n_classes < n_classes < 1.3 * was.n_classes
+            and 0.8 * was.n_classes < n_classes < 1.25 * was.n_classes
             and (count == 1 or count < (_BATCH_SHARE * size if size < _LARGE else changes / 10))
         )
         return not is_fresh and count > 0 and changes > was.changes

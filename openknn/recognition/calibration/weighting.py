@@ -29,8 +29,9 @@ _CLASS, _NOVELTY = np.eye(N_CLASS_FEATURES), np.eye(N_NOVELTY_FEATURES)  # a row
 USUAL_LOGIT = 12 * (0.8 * _CLASS[REGRESSION] + 0.02 * _CLASS[SUPPORT] - _CLASS[HYPERPLANE])
 SUPPORT_ALONE = _CLASS[SUPPORT]  # makes each probability a share of the votes
 USUAL_NOVELTY = np.array([0.6, 0.2, -0.2, -0.9]) @ _NOVELTY[[HYPERPLANE, MARGIN, SPREAD, REGRESSION]]
-_FIRST_LOGIT = USUAL_LOGIT * (1 - _CLASS[REGRESSION])  # these two do without the second opinion
-_FIRST_NOVELTY = np.array([0.5, 0.5, -0.25]) @ _NOVELTY[[HYPERPLANE, MARGIN, SPREAD]]
+# Without the second opinion, all that is left of its feature is the lift that a small class gets.
+_FIRST_NOVELTY = np.array([0.5, 0.5, -0.25, -0.75]) @ _NOVELTY[[HYPERPLANE, MARGIN, SPREAD, REGRESSION]]
+_FIRST_LOGIT = USUAL_LOGIT * (1 - 0.6 * _CLASS[REGRESSION])
 _PLAIN_NOVELTY = 0.6 * _NOVELTY[HYPERPLANE] + 0.4 * _NOVELTY[MARGIN]  # a plain vote measures no more
 _LONE_NOVELTY = _NOVELTY[HYPERPLANE] + 0.3 * _NOVELTY[NEAREST]  # one class has no rival to be compared with
 
@@ -110,8 +111,8 @@ def with_novelty_weights(
     """`has_strays` says that some examples lie amid another class, as wrong or stale labels do."""
     if n_classes == 1:
         return rule._replace(novelty_weights=_LONE_NOVELTY)
-    if has_strays and rule.novelty_weights[REGRESSION]:  # a few would satisfy it, and let any hidden class in
-        rule = rule._replace(novelty_weights=_FIRST_NOVELTY)
+    if has_strays:  # a few of them would satisfy the regression, and so let any hidden class in
+        rule = rule._replace(novelty_weights=_PLAIN_NOVELTY)
     if min(len(known), len(hidden)) < _FEWEST_TO_FIT or n_classes < (3 if has_strays else _MANY_CLASSES):
         return rule
     _, features, summary = decide(known, rule)

@@ -12,6 +12,7 @@ from openknn.recognition.verdict import KNOWN, NONE, OOD
 from openknn.transactions import UndoLog
 
 _STRIKES = 3
+_KIN = 4  # a suspect is struck if it is nearer than so many of the fresh example's class
 _RECENT = 64  # examples; in a gradual change, older ones may be stale though they came after its onset
 _USUAL = 0.05  # an example with a lower p-value lies off by itself, and contradicts nothing
 
@@ -80,12 +81,10 @@ class Drifter:
         is_apart = verdict["status"] != KNOWN and verdict["p_value"] < _USUAL and not suspect_before
         if is_apart or verdict["status"] == OOD:
             return []
-        kin = (distance for _, distance, own, _ in neighbours if own == code)
-        reach, displaced = next(kin, np.inf), []
+        kin = [distance for _, distance, own, _ in neighbours if own == code] + [np.inf] * _KIN
+        displaced = []
         for neighbour, distance, own, _ in neighbours:
-            if distance > reach:
-                break
-            if own != code:
+            if own != code and distance <= kin[_KIN - 1 if neighbour < suspect_before else 0]:
                 self._undo.keep_item(strikes, neighbour)
                 strikes[neighbour] = strikes.get(neighbour, 0) + 1
                 if neighbour < suspect_before or strikes[neighbour] >= _STRIKES:

@@ -17,6 +17,7 @@ _UNEVEN = 0.2  # where the logs of the features' spreads vary less, scaling chan
 _HINTS = -1.0, 0.5  # the least and the greatest log of a scaled feature's spread
 _ONLY_UNITS = 3.5  # a standard deviation of those logs, as they come
 _FEWEST_FOR_ONE_CLASS = 30
+_GLITCH = 5  # the few most extreme rows may stretch a range by no more than this
 _WILD = 6  # times the median class's variance
 _SURE_ROWS = 30  # a larger class has no more say in the usual variance
 
@@ -93,7 +94,8 @@ class FeatureStatistics:
         A small feature is often mostly noise, so size says something of worth. But it may also be only a
         matter of units, so the hint is bounded, and fades where sizes differ by orders of magnitude.
         """
-        sizes = np.log(self._within)
+        is_normal = len(self._sizes) == 1 and self._freedom >= _FEWEST_FOR_ONE_CLASS
+        sizes = np.log(self._ranges if is_normal else self._within)
         hints = np.clip((sizes - _medians(sizes)) / 2, *_HINTS) / (1 + (sizes.std() / _ONLY_UNITS) ** 4)
         return self._with_scale("scaled", np.exp(hints - sizes))
 
@@ -135,6 +137,16 @@ class FeatureStatistics:
     @cached_property
     def _tamed_points(self) -> np.ndarray:
         return self._tamed.project(self._vectors) if self._tamed.name else self._offsets
+
+    @property
+    def _ranges(self) -> np.ndarray:
+        """These stand in for a lone class's spreads, which would blow up a pixel or a flag that is seldom on."""
+        ordered = np.sort(self._tamed_points, axis=0)
+        glitches = 1 + len(ordered) // 200
+        ranges = ordered[-1 - glitches] - ordered[glitches]
+        return self._floored(
+            np.minimum(np.where(ranges > 0, _GLITCH * ranges, np.inf), ordered[-1] - ordered[0])
+        )
 
     @cached_property
     def _within(self) -> np.ndarray:
