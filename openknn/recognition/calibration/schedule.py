@@ -56,10 +56,9 @@ class Schedule(msgspec.Struct):
         return age >= 1.5 * was.size and (has_news or _has_passed_milestone(was.size, age))
 
     def note_calibration(self, now: Stage) -> None:
-        # Under a cap, changes go on without growth.
-        wait = max(
-            (_growth(now.size) - 1) * now.size, min(now.changes, _LONGEST_WAIT) / (1 + (now.size < _SMALL))
-        )
+        wait = (_growth(now.size) - 1) * now.size
+        if now.changes > 2 * now.size:  # under a cap, changes go on without growth
+            wait = max(wait, min(now.changes, _LONGEST_WAIT) / (1 if now.size >= _LARGE else 2))
         self.calibrated, self.due = now, now.changes + int(wait)
         if self.drift:  # the gallery is young again, and changes as fast as a young one
             self.due = min(self.due, now.changes + max(now.changes - self.drift, MILESTONES[0]))
@@ -81,8 +80,8 @@ def is_tested(change: Any, size: int) -> Any:
 
 
 def _growth(size: int) -> float:
-    """How many times a gallery may grow on one calibration. The larger it is, the less that moves its rates."""
-    return 1.3 if size < _SMALL else 2 if size < MILESTONES[-1] else 3
+    """How many times a gallery may grow on one calibration. That moves a large one's rates less."""
+    return 3 if size >= MILESTONES[-1] else 2 if size >= 2 * _LARGE else 1.5 if size >= _SMALL else 1.3
 
 
 def _has_passed_milestone(before: int, after: int) -> bool:

@@ -109,17 +109,18 @@ class _Validation:
         self._holdout = Holdout(self._gallery, Probes(self.queries, self.queries.ids), came_sorted)
         self.outcomes: list[_Outcome] = []
 
-    def try_transform(self, transform: Transform, voting: VoteSettings) -> None:
+    def try_transform(self, transform: Transform, voting: VoteSettings, doubt: float = 0) -> None:
         gallery = self._gallery if transform is self._gallery.transform else self._gallery.under(transform)
         near = self._holdout.without_fold(gallery, transform.project(self.queries.vectors), self._depth)
         others = without_class(gallery, near.points, self.queries.codes, self._depth)
-        if self._enter(gallery, voting, 1, near, others):
+        if self._enter(gallery, voting, doubt, near, others):
             self._searched = gallery, near, others
 
-    def try_voting(self, voting: VoteSettings, doubt: float) -> None:
+    def try_voting(self, voting: VoteSettings) -> None:
         """Try other vote settings under the best transform."""
         gallery, near, others = self._searched
-        self._enter(gallery, voting, doubt, near, others)
+        # The sample is sparser than the gallery, which flatters a small K: ask more of another vote.
+        self._enter(gallery, voting, 2, near, others)
 
     def _enter(
         self, gallery: Gallery, voting: VoteSettings, doubt: float, *neighbourhoods: Neighbourhood
@@ -186,12 +187,13 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     if len(validation.queries.ids) < _FEWEST_QUERIES:
         return untried
 
-    for each in _transforms(features, transform, validation.spare):
-        validation.try_transform(each, voting)
-    for rival in rivals:  # the sample is sparser than the gallery, which flatters a small K
-        validation.try_voting(rival, doubt=2)
+    validation.try_transform(transform, voting)
+    for other, doubt in _rival_transforms(features, transform.name, validation.spare) if features else ():
+        validation.try_transform(other, voting, doubt)
+    for rival in rivals:
+        validation.try_voting(rival)
     if validation.best.voting.vote == LOCAL:
-        validation.try_voting(validation.best.voting._replace(regresses=0), doubt=1)
+        validation.try_voting(validation.best.voting._replace(regresses=0))
     best = validation.best
     spent = validation.spare.ids if is_adapted(best.transform) else _NO_IDS
     return Choice(best.transform, best.voting, untried.codes, spent, validation.report())
@@ -241,19 +243,15 @@ def _to_fit(examples: Examples, is_spare: np.ndarray) -> Examples:
     return examples.take(np.flatnonzero(is_spare)[:MOST_ROWS])
 
 
-def _transforms(features: FeatureStatistics | None, usual: Transform, spare: Examples) -> Iterator[Transform]:
-    """Those to try, the likeliest first, as a later one must clearly beat the best so far."""
-    if features is None:
-        yield usual
-        return
-    unfitted = [usual, *(each for each in features.other_transforms() if each.name != usual.name)]
-    if not len(spare.ids):
-        yield from unfitted
-        return
-    fitted = adapted(features.scaled(), spare)
-    yield from [fitted, *unfitted] if features.is_table else [*unfitted, fitted]
-    if selective := FeatureStatistics(spare).selective():
-        yield adapted(selective, spare)
+def _rival_transforms(
+    features: FeatureStatistics, usual: str, spare: Examples
+) -> Iterator[tuple[Transform, int]]:
+    """Each with the standard errors by which it must beat the best before it."""
+    if len(spare.ids):  # later rows of a table mostly gain by this, even where validation is in two minds
+        yield adapted(features.scaled(), spare), -1 if features.is_table else 1
+    yield from ((each, 1) for each in features.other_transforms() if each.name != usual)
+    if len(spare.ids) and (selective := FeatureStatistics(spare).selective()):
+        yield adapted(selective, spare), 1
 
 
 def _rival_votings(options: Options, thorough: bool) -> Iterator[VoteSettings]:

@@ -199,17 +199,14 @@ class Upkeep:
         return not self.found.extent / _OTHER_KIND <= self._extent(gallery) <= self.found.extent * _OTHER_KIND
 
     def _go_on_calibrating(self, scorer: Scorer, options: Options, work: float) -> Scorer:
+        """Score as much more of the sample as `work` pays for. If that is all of it, fit the rule."""
         gallery, found = scorer.gallery, self.found
         probes = self._draw(gallery, options)
-        examples, total, done = (
-            probes.examples,
-            len(probes.hosts),
-            sum(len(part.probes) for part in self._parts),
-        )
+        total, done = len(probes.hosts), sum(len(part.probes) for part in self._parts)
         if not total:
             return scorer
         if not done:
-            found.came_sorted = folds.came_sorted(examples)
+            found.came_sorted = folds.came_sorted(probes.examples)
         n_hidden = total if options.false_accept else max(int(total * _HIDDEN_SHARE), _SAMPLE // 2)
         stop = int(min(done + max(work / (2 * _size(gallery, _QUERY_OVERHEAD)), 4), total))
         if stop > done:
@@ -219,6 +216,11 @@ class Upkeep:
             self.schedule.due = 0
             return scorer
         held_out, self._parts = HeldOut.joined(self._parts), []
+        found.is_self_labelled = options.threshold is None and bool((probes.examples.origins != TAUGHT).any())
+        return self._fitted(scorer, options, held_out)
+
+    def _fitted(self, scorer: Scorer, options: Options, held_out: HeldOut) -> Scorer:
+        gallery, found = scorer.gallery, self.found
         rule, measured = fit_rule(held_out, scorer, options)
         is_varied = bool(np.mean(held_out.probes["sessions"] == 1) <= 0.5)
         # A lone class is all that is normal, unless it may be one person's video: normalised embeddings.
@@ -229,10 +231,7 @@ class Upkeep:
         )
         enough = forecast.PLENTY if gallery.width >= _EMBEDDING_WIDTH else _FEWEST_NORMAL_ROWS
         self._forecast = outlook._replace(is_normal=not outlook.n_strangers and outlook.n_known >= enough)
-        found.is_self_labelled = options.threshold is None and bool((examples.origins != TAUGHT).any())
-        if (
-            found.is_self_labelled
-        ):  # that gives a working threshold, but no rates, nor the bounds of the world
+        if found.is_self_labelled:  # that gives a working threshold, but no rates, nor the world's bounds
             rule = rule._replace(ood_hyperplane=np.inf, ood_angle=np.inf)
         elif options.threshold is not None or (
             is_varied and thresholds.is_calibrated(self._forecast, options)

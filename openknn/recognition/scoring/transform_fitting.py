@@ -12,10 +12,9 @@ from openknn.search.embedding import choose_origin
 _MOST_ROWS = 600
 _FINEST = 1e-15  # the squares of much smaller distances vanish in float32
 _WIDE = 32  # with fewer features, a vector's length says too much to be taken out
-_UNIT, _SLIGHTLY = 0.75, 0.3  # the powers of its length that a vector may be divided by
+_UNIT, _SLIGHTLY = 0.75, 0.25  # the powers of its length that a vector may be divided by
 _UNEVEN = 0.2  # where the logs of the features' spreads vary less, scaling changes nothing
-_HINTS = -1.0, 0.5  # the least and the greatest log of a scaled feature's spread
-_ONLY_UNITS = 3.5  # a standard deviation of those logs, as they come
+_ONLY_UNITS = 3.5  # a standard deviation of the logs of the features' spreads
 _FEWEST_FOR_ONE_CLASS = 30
 _GLITCH = 5  # the few most extreme rows may stretch a range by no more than this
 _WILD = 6  # times the median class's variance
@@ -96,7 +95,7 @@ class FeatureStatistics:
         """
         is_normal = len(self._sizes) == 1 and self._freedom >= _FEWEST_FOR_ONE_CLASS
         sizes = np.log(self._ranges if is_normal else self._within)
-        hints = np.clip((sizes - _medians(sizes)) / 2, *_HINTS) / (1 + (sizes.std() / _ONLY_UNITS) ** 4)
+        hints = np.clip((sizes - _medians(sizes)) / 2, -1, 1) / (1 + (sizes.std() / _ONLY_UNITS) ** 4)
         return self._with_scale("scaled", np.exp(hints - sizes))
 
     def selective(self) -> TunedTransform | None:
@@ -140,7 +139,7 @@ class FeatureStatistics:
 
     @property
     def _ranges(self) -> np.ndarray:
-        """These stand in for a lone class's spreads, which would blow up a pixel or a flag that is seldom on."""
+        """For a lone class. Unlike a spread, a range does not blow up a pixel that is seldom on."""
         ordered = np.sort(self._tamed_points, axis=0)
         glitches = 1 + len(ordered) // 200
         ranges = ordered[-1 - glitches] - ordered[glitches]
