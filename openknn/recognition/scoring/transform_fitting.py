@@ -14,6 +14,7 @@ _FINEST = 1e-15  # the squares of much smaller distances vanish in float32
 _WIDE = 32  # with fewer features, a vector's length says too much to be taken out
 _UNIT, _SLIGHTLY = 0.75, 0.25  # the powers of its length that a vector may be divided by
 _UNEVEN = 0.2  # where the logs of the features' spreads vary less, scaling changes nothing
+_HINTS = -1.0, 0.5  # the least and the greatest log of a scaled feature's spread
 _ONLY_UNITS = 3.5  # a standard deviation of the logs of the features' spreads
 _FEWEST_FOR_ONE_CLASS = 30
 _GLITCH = 5  # the few most extreme rows may stretch a range by no more than this
@@ -95,7 +96,7 @@ class FeatureStatistics:
         """
         is_normal = len(self._sizes) == 1 and self._freedom >= _FEWEST_FOR_ONE_CLASS
         sizes = np.log(self._ranges if is_normal else self._within)
-        hints = np.clip((sizes - _medians(sizes)) / 2, -1, 1) / (1 + (sizes.std() / _ONLY_UNITS) ** 4)
+        hints = np.clip((sizes - _medians(sizes)) / 2, *_HINTS) / (1 + (sizes.std() / _ONLY_UNITS) ** 4)
         return self._with_scale("scaled", np.exp(hints - sizes))
 
     def selective(self) -> TunedTransform | None:
