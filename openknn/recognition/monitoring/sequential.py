@@ -17,11 +17,9 @@ from openknn.recognition.scoring.rule import Rule
 # All in standard deviations of a known point's score.
 _SLACK = 1.25  # a source may sit this far out for ever: no two sittings are alike
 _LIMIT = 5.0  # for the sum beyond that slack, over independent rows
-_GROSS_SLACK, _GROSS_LIMIT = (
-    3.5,
-    4.0,
-)  # even a slow source seldom gets this far, so each row counts in full
-_STARK = 3.0  # the least score of a rejection that the p-value does not account for
+_GROSS_SLACK, _GROSS_LIMIT = 3.5, 4.0  # even a slow source seldom gets this far, so each row counts in full
+_STARK = 3.0  # the least score of a rejection by a rule that is not calibrated
+_OVERRULED = 4.0  # that of one on other grounds than novelty, such as a category that was never seen
 _WILDEST = 6.0
 _ORDINARY = 1.0  # scores below it are evidence that an episode is over
 _CALM = 10.0  # of that evidence ends one
@@ -63,8 +61,10 @@ def normal_score(p_value: float, novelty: float, is_rejected: bool, rule: Rule) 
     score = -_normal_quantile(p_value - half_rank if p_value > 2 * half_rank else p_value / 2)
     if not is_rejected:
         return score if score < _SLACK else _SLACK
-    if not count or novelty <= math.nextafter(rule.threshold, math.inf):  # rejected on other grounds
-        return max(score, _STARK)
+    if novelty <= math.nextafter(rule.threshold, math.inf):
+        return _OVERRULED
+    if not count:
+        return _STARK
     if (beyond := novelty - known.item(-1)) > 0:
         tail = known.item(-1) - known.item(count // 2)
         score += score * beyond / tail if tail > 0 else math.inf
