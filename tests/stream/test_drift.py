@@ -79,3 +79,16 @@ def test_examples_fade_but_a_quiet_class_keeps_its_newest(rng):
     assert model.classes["quiet"] == 5
     assert share_named(model, cloud(rng, 3, 100), "quiet") > 0.5
     assert share_named(model, old, "moving") == 0
+
+
+def test_a_class_that_is_begun_while_errors_are_up_leaves_a_quiet_neighbour_whole(rng):
+    model = taught(rng, 600, range(4), drift=True)
+    events = drifts(model)
+    teach_singly(model, *mixture(rng, [0, 1], 100))
+    size = model.classes[3]
+    X, y = mixture(rng, [0, 1], 80)
+    teach_singly(model, X, 1 - y)
+    assert len(events) == 1
+    for x in cloud(rng, 3, 10) + 0.9 * CENTRES[4]:
+        model.learn(x, "new")
+    assert model.classes[3] >= size - 3

@@ -50,7 +50,9 @@ class Drifter:
         if rates := self._errors.note(bool(summary[0]["candidate"] != code)):
             self._undo.keep(self, "_onset")
             self._onset = newest
-        suspect_before = max(self._onset, newest - _RECENT) if self._errors.is_alarmed else 0
+        # A class of fewer has no reach yet, and would displace all its neighbours, however far away.
+        is_urgent = self._errors.is_alarmed and scorer.gallery.sizes[code] >= _KIN
+        suspect_before = max(self._onset, newest - _RECENT) if is_urgent else 0
         displaced = self._strike(summary[0], evidence, code, suspect_before)
         self._tidy(scorer.gallery)
         return displaced, Drift("errors", *rates) if rates else None
