@@ -104,9 +104,9 @@ def drop_unused_categories(model: "Model") -> None:
     layout, reserve = _layout_of(model), model.upkeep.sample.reserve
     if layout is None or not layout.flags:
         return
-    parts = [model.gallery.rows("vectors"), *([reserve.examples.vectors] if reserve else [])]
-    is_stored = np.any([part.any(axis=0) for part in parts], axis=0)
-    unused = {flag for flag in layout.flags if not is_stored[flag]}
+    unused = set(np.compress(_count(model, layout.flags, 1, with_denials=True) == 0, layout.flags).tolist())
+    if reserve:
+        unused = {flag for flag in unused if not reserve.examples.vectors[:, flag].any()}
     if unused and model.observations:
         is_observed = model.observations.vectors(model.observations.ids).any(axis=0)
         layout = layout.with_untaught(layout.untaught | unused)
@@ -219,7 +219,7 @@ def _flaws(
 ) -> np.ndarray | None:
     is_unseen, chances = np.zeros_like(is_blank), np.ones(len(layout.names))
     for flag in layout.doubtful if model.size else ():
-        if (has_it := vectors[:, flag] > 0).any() and not _count(model, [flag])[0]:
+        if (has_it := vectors[:, flag] > 0).any() and not _count(model, [flag], 1)[0]:
             column = layout.owners[flag]
             is_unseen[:, column] |= has_it
             chances[column] = _chance_of_new(model, list(layout.categories[layout.names[column]].values()))
@@ -240,20 +240,25 @@ def _flaws(
 
 def _are_ids(model: "Model", flags: list[int]) -> bool:
     """Whether a column's categories have not recurred. A few examples show that, and keep it cheap."""
-    counts = _count(model, flags, slice(_FIRST_EXAMPLES))
+    counts = _count(model, flags, 0)
     return are_ids(int(np.count_nonzero(counts)), int(counts.sum()))
 
 
-def _count(model: "Model", flags: list[int], slots: slice = slice(None)) -> np.ndarray:
-    """How many examples have each of these flags."""
-    gallery = model.gallery
-    return np.count_nonzero(
-        gallery.rows("vectors", slots)[:, flags][gallery.column("codes")[slots] >= 0], axis=0
-    )
+def _count(model: "Model", flags: list[int], enough: int, with_denials: bool = False) -> np.ndarray:
+    """How many examples have each of these flags. Beyond the first examples, a count may stop at `enough`."""
+    gallery, positions, counts = model.gallery, np.array(flags, int), np.zeros(len(flags), int)
+    slots, is_short = slice(0, _FIRST_EXAMPLES), np.ones(len(flags), bool)
+    while slots.start < len(gallery) and is_short.any():
+        has_it = gallery.features(positions[is_short], slots) != 0
+        if not with_denials:
+            has_it &= gallery.column("codes")[slots, None] >= 0
+        counts[is_short] += has_it.sum(axis=0)
+        slots, is_short = slice(slots.stop, 4 * slots.stop), counts < enough
+    return counts
 
 
 def _chance_of_new(model: "Model", flags: list[int]) -> float:
     """That a known row has a new category in a column (Good 1953), or 1 where that is nothing strange."""
-    loners = int(np.count_nonzero(_count(model, flags) == 1))
+    loners = int(np.count_nonzero(_count(model, flags, 2) == 1))
     is_usual = loners > (model.options.false_reject or _USUAL_FALSE_REJECT) * model.size
     return 1.0 if is_usual and loners >= _FEWEST_LONERS else (loners + 1) / (model.size + 2)

@@ -154,6 +154,22 @@ def test_free_text_ids_and_dates_are_left_out_with_a_notice(model, caplog):
     assert twin.recognize(WEB) == model.recognize(WEB)
 
 
+def test_a_category_counts_wherever_in_a_large_model_its_examples_lie():
+    rng, model = np.random.default_rng(0), Recognizer()
+    frame = pd.DataFrame(rng.integers(0, 9, (9_000, 120)), columns=[f"c{n}" for n in range(120)])
+    frame["kind"] = ["late" if row in (3_000, 8_999) else "usual" for row in range(len(frame))]
+    ids, row = model.learn_many(frame, ["a"] * len(frame)), frame.iloc[-1].to_dict()
+    model.remove(ids[3_000])
+    assert model.categories == {"kind": ["late", "usual"]}
+    assert model.recognize(row | {"kind": "other"}).p_value <= 2 / len(model)
+    model.deny(row, "a", ref="denial")
+    model.remove(ids[-1])
+    assert model.categories == {"kind": ["late", "usual"]}
+    model.remove("denial")
+    assert model.categories == {"kind": ["usual"]}
+    assert model.recognize(row).unseen == ["kind"]
+
+
 def test_the_width_is_bounded_whatever_a_column_brings():
     model = Recognizer()
     for step in range(60):

@@ -73,6 +73,12 @@ class Gallery:
         """The "points", or a field of `Examples`, in some slots: a copy, unless `slots` is a slice."""
         return self.index.rows(name, slots) if name in ("points", "vectors") else self.column(name)[slots]
 
+    def features(self, positions: np.ndarray, slots: slice) -> np.ndarray:
+        """The values that the vectors in some slots have at these positions. No others are unpacked."""
+        if self.is_local:
+            return self.rows("vectors", (slots, positions))
+        return self.rows("vectors", slots)[:, positions]
+
     def examples(self, slots: Any) -> Examples:
         return Examples(*(self.rows(name, slots) for name in Examples._fields))
 
