@@ -7,14 +7,22 @@ import numpy as np
 from openknn.recognition.model import Model
 from openknn.recognition.points.examples import INFERRED, MIXED, TAUGHT, Examples, class_of
 from openknn.recognition.results import ORIGINS, Example
-from openknn.records import BLANK, as_session
+from openknn.records import BLANK, Record, as_session
 from openknn.settings import as_choice, as_count
 
 _NAMES = dict.fromkeys(range(2 * MIXED), "merged") | {TAUGHT: "taught", INFERRED: "self-labelled"}
 
 
-def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, limit: Any) -> list[Example]:
-    """The arguments are those of `Recognizer.examples`."""
+def examples(
+    model: Model,
+    label: Any = None,
+    session: Any = None,
+    origin: Any = None,
+    after: Any = None,
+    limit: Any = None,
+    only: list[int] | None = None,
+) -> list[Example]:
+    """The arguments are those of `Recognizer.examples`, and the `only` ids that may be listed."""
     code = None if label is None else model.codebook.find(label)
     session = None if session is None else as_session(session)
     origin = None if origin is None else as_choice(origin, "origin", ORIGINS)
@@ -26,6 +34,8 @@ def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, li
         """The rows to list, in the order of their ids."""
         is_of_class = code is None or (codes is not None and class_of(codes) == code)
         rows = np.flatnonzero(is_meant & is_of_class & (ids > after))
+        if only is not None:
+            rows = rows[np.isin(ids[rows], only)]
         if session is not None:
             rows = rows[
                 np.array([records.get(id, BLANK).session == session for id in ids[rows].tolist()], bool)
@@ -47,6 +57,8 @@ def examples(model: Model, label: Any, session: Any, origin: Any, after: Any, li
         is_meant = (
             codes < 0 if origin == "denied" else (codes >= 0) & np.isin(gallery.column("origins"), flags)
         )
+        if session is not None:  # so that few records need be looked up
+            is_meant &= gallery.column("sessions") == Record(session=session).session_code
         found = gallery.examples(page(gallery.column("ids"), codes, is_meant))
     else:
         return []

@@ -15,7 +15,7 @@ ORIGINS = ("taught", "self-labelled", "merged", "denied", "observed", "reserve")
 REEMBEDDED = (None, "denied", "reserve")  # the listings whose points need a new vector
 
 
-class Example(msgspec.Struct, frozen=True, eq=False):
+class Example(msgspec.Struct, frozen=True, eq=False, gc=False):
     """One point that a model holds.
 
     Attributes

@@ -19,7 +19,7 @@ from openknn.recognition import editing, listing, tables
 from openknn.recognition.model import Model
 from openknn.recognition.results import Example
 from openknn.recognition.tables import Use
-from openknn.records import Record, as_column, as_records, as_ref, for_each_row
+from openknn.records import BLANK, Record, as_column, as_meta, as_records, as_ref, for_each_row
 from openknn.settings import as_switch
 
 NOTE = "sync"  # the key in meta
@@ -71,9 +71,8 @@ def sync(
 ) -> Synced:
     """The arguments are those of `Recognizer.sync`."""
     rows = _Rows(model, X, y, refs, metas, sessions, as_ref(source))
-    examples = [each for origin in (None, "denied", "reserve") for each in _examples(model, origin)]
-    _check_keeps_its_examples(model, examples)
-    held = {example.ref: example for example in examples if example.ref is not None}
+    _check_keeps_its_examples(model)
+    held = _concerned(model, rows)
     own = [ref for ref, example in held.items() if (note := _note_of(example)) and note.source == source]
 
     edits, kept = [], []
@@ -83,9 +82,7 @@ def sync(
             edits.append(edit)
         elif edit:
             kept.append(ref)
-    edits = _with_twins(
-        rows, edits, [each for each in examples if each.ref is None and each.origin == "taught"]
-    )
+    edits = _with_twins(rows, edits, _nameless(model, {edit.label for edit in edits if edit.old is None}))
     wanted = set(rows.refs)
     removed = [ref for ref in own if ref not in wanted]
     added = [rows.refs[edit.row] for edit in edits if edit.old is None]
@@ -218,15 +215,29 @@ def _apply(model: Model, rows: _Rows, edits: list[_Edit]) -> None:
     editing.teach(model, np.array(vectors), [edit.label for edit in edits], weights, records)
 
 
-def _examples(model: Model, origin: str | None) -> list[Example]:
-    return listing.examples(model, None, None, origin, None, None)
+def _concerned(model: Model, rows: _Rows) -> dict[str, Example]:
+    """By ref, the examples and denials that have a row's ref, or that may have a note of this source."""
+    records, mark = model.records, as_meta({"source": rows.source})[1:-1]
+    ids = [id for id, record in records.by_id.items() if record.encoded_meta and mark in record.encoded_meta]
+    ids += [records.ids[ref] for ref in rows.refs if ref in records.ids]
+    listings = (listing.examples(model, origin=origin, only=ids) for origin in (None, "denied", "reserve"))
+    return {example.ref: example for each in listings for example in each if example.ref is not None}
 
 
-def _check_keeps_its_examples(model: Model, examples: list[Example]) -> None:
+def _nameless(model: Model, labels: set[Label]) -> list[Example]:
+    """The taught examples of these classes that have no ref."""
+    if not (codes := [model.codebook.codes[label] for label in labels if label in model.codebook.codes]):
+        return []
+    ids = model.gallery.column("ids")[model.gallery.slots_of_classes(codes)].tolist()
+    ids = [id for id in ids if model.records.by_id.get(id, BLANK).ref is None]
+    return listing.examples(model, origin="taught", only=ids)
+
+
+def _check_keeps_its_examples(model: Model) -> None:
     """Whatever the model merges or lets go would look new to each later sync, and be added again."""
     if model.options.drift or model.options.half_life:
         raise InputError("a model with `drift` or `half_life` lets examples go, so it cannot match a source")
-    if any(example.origin == "merged" for example in examples):
+    if listing.examples(model, origin="merged", limit=1):
         raise InputError(
             "pruning has merged examples and lost their refs; sync a new model, and prune a copy"
         )
