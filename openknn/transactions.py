@@ -9,19 +9,23 @@ that Ctrl-C can leave none held.
 """
 
 import functools
+import operator
 import os
 import threading
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, MutableMapping, Sized
 from threading import get_ident
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from openknn.errors import OpenKNNError
 
 _Owner = TypeVar("_Owner", bound="Transactional")
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+# `memo(function, *arguments)` makes that call, unless it has been made since the model last changed.
+Memo: TypeAlias = Callable[..., Any]
 
 _owners: "weakref.WeakSet[Transactional]" = weakref.WeakSet()
 
@@ -81,6 +85,7 @@ class Transactional:
 
     def __init__(self, undo: UndoLog) -> None:
         self._undo = undo
+        self._memo = functools.lru_cache(operator.call)  # a `Memo` for readers, which threads may share
         self._is_broken_off = False  # stays set until the rollback is through, so the next call can finish it
         self._make_locks()
         _owners.add(self)
@@ -100,6 +105,7 @@ class Transactional:
     def _recover(self) -> None:
         self._undo.roll_back()
         self._mend()
+        self._memo.cache_clear()
         self._is_broken_off = False
 
     def _prepare(self) -> None:
@@ -181,6 +187,7 @@ def changing(
                 self._prepare()
             try:
                 result = method(self, *args, **kwargs)
+                self._memo.cache_clear()
                 self._undo.clear()
             except BaseException:
                 self._is_broken_off = True

@@ -12,6 +12,7 @@ from openknn.recognition.scoring.rule import p_values
 from openknn.recognition.scoring.scorer import Scorer, decide, score
 from openknn.recognition.verdict import KNOWN, NOVEL, OOD
 from openknn.search.index import Index
+from openknn.transactions import Memo
 
 _MOST_LOOKS = 256  # evenly spaced; more add nothing
 _STRAY = 1.5  # times the usual distance from a look to the nearer half of the others
@@ -22,7 +23,7 @@ _NEAR_STRANGERS = 0.9  # a quantile of the gains: the strangers that come neares
 _OWN_GAINS, _UNMEASURED = 2.0, 0.75
 
 
-def pooled(scorer: Scorer, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def pooled(scorer: Scorer, vectors: np.ndarray, memo: Memo) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The vector that stands for the looks, with its summary and evidence, each as a batch of one."""
     vectors = np.unique(vectors, axis=0)
     vectors = vectors[:: -(-len(vectors) // _MOST_LOOKS)]
@@ -36,7 +37,7 @@ def pooled(scorer: Scorer, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray,
         verdict, near = scorer.many(mean)
         gain = looks.mean() - verdict["novelty"][0]
         if gain > 0 and np.mean(summary["candidate"][rows] == verdict["candidate"]) >= _AGREEING:
-            usual = _usual_gain(scorer, len(rows))
+            usual = _usual_gain(scorer, len(rows), memo)
             verdict["novelty"] += _UNMEASURED * gain if usual is None else min(_OWN_GAINS * gain, usual)
             verdict["p_value"] = p_values(scorer.rule, verdict["novelty"])
             if verdict["status"] == KNOWN and verdict["novelty"] > scorer.rule.threshold:
@@ -63,12 +64,20 @@ def _sound_looks(scorer: Scorer, vectors: np.ndarray, statuses: np.ndarray) -> n
     return rows[gaps <= _STRAY * np.median(gaps)]
 
 
-def _usual_gain(scorer: Scorer, count: int) -> float | None:
+def _usual_gain(scorer: Scorer, count: int, memo: Memo) -> float | None:
     """By how much averaging `count` examples of a class lowers their novelty while that class is hidden."""
     gallery = scorer.gallery
     size = min(count, _LARGEST_SET, int(gallery.sizes.max()))
     if size < 2 or gallery.n_classes < 2:
         return None
+    gain = memo(_measured_gain, scorer, size)
+    # A mean of n looks is rid of the share 1 - 1/n of their noise.
+    return gain * (1 - 1 / count) / (1 - 1 / size) if gain > 0 else None
+
+
+def _measured_gain(scorer: Scorer, size: int) -> float:
+    """On sets of `size` stored examples. It is 0 where they cannot be judged."""
+    gallery = scorer.gallery
     classes = np.flatnonzero(gallery.sizes >= size)
     classes = classes[np.linspace(0, len(classes) - 1, _SETS).astype(int)]
     random = np.random.default_rng(0)
@@ -77,14 +86,12 @@ def _usual_gain(scorer: Scorer, count: int) -> float | None:
     singles = gallery.rows("vectors", slots)
     vectors = np.concatenate([singles, singles.reshape(_SETS, size, -1).mean(axis=1)])
     if not gallery.transform.takes(vectors).all():
-        return None
+        return 0.0
     codes = np.concatenate([classes.repeat(size), classes]).astype(np.int32)
     others = without_class(gallery, gallery.transform.project(vectors), codes, scorer.voting.depth)
     scores = score(gallery, scorer.voting, scorer.rule.slope, others).scores
     novelties = decide(scores, scorer.rule).summary["novelty"]
     if not np.isfinite(novelties).all():  # denials have ruled out every class
-        return None
+        return 0.0
     gains = novelties[:-_SETS].reshape(_SETS, size).mean(axis=1) - novelties[-_SETS:]
-    gain = np.quantile(gains, _NEAR_STRANGERS)
-    # A mean of n looks is rid of the share 1 - 1/n of their noise.
-    return float(gain * (1 - 1 / count) / (1 - 1 / size)) if gain > 0 else None
+    return float(np.quantile(gains, _NEAR_STRANGERS))

@@ -240,7 +240,7 @@ class Recognizer(Transactional):
         if among is None:
             summary, evidence = scorer.one(vector)
             return model.verdict(summary, evidence, flaws)
-        claim = Claim(model, among, scorer)
+        claim = Claim(model, among, scorer, self._memo)
         return model.verdict(*claim.restricted(vector[None], *claim.scorer.one(vector)), flaws)
 
     @reading
@@ -254,7 +254,7 @@ class Recognizer(Transactional):
         vectors, flaws = model.read_many(X)
         if not len(vectors):
             return _no_verdicts()
-        claim = Claim(model, among, model.scorer_for(vectors))
+        claim = Claim(model, among, model.scorer_for(vectors), self._memo)
         return model.verdicts(*claim.restricted(vectors, *claim.scorer.many(vectors, bool(distinct))), flaws)
 
     @reading
@@ -264,8 +264,9 @@ class Recognizer(Transactional):
         vectors, flaws = model.read_many(X)
         if not len(vectors):
             raise InputError("got no rows to recognise as one; give at least one")
-        claim = Claim(model, among, model.scorer_for(vectors))
-        return model.verdict(*claim.restricted(*pooled(claim.scorer, vectors)), tables.middling(flaws))
+        claim = Claim(model, among, model.scorer_for(vectors), self._memo)
+        look = pooled(claim.scorer, vectors, self._memo)
+        return model.verdict(*claim.restricted(*look), tables.middling(flaws))
 
     @reading
     def explain(self, x: Any, n: int = 5) -> Explanation:

@@ -130,3 +130,26 @@ def test_a_budget_of_labels_is_kept_and_goes_to_new_classes():
     assert (len(asked) > 80, 5 in asked) == (True, True)
     with pytest.raises(InputError, match="budget"):
         model.wants_label(x, 5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, world: model.learn(world.draw(1, [0])[0][0], 0),
+        lambda model, world: model.remove(model.examples(0)[0].id),
+        lambda model, world: model.rename(1, 0),
+        lambda model, world: model.set_metric("manhattan"),
+    ],
+)
+def test_earlier_questions_leave_no_mark_on_later_answers(model, world, change):
+    looks = world.draw(4, [3])[0]
+
+    def answers(model):
+        verdicts = model.recognize_as_one(looks), model.recognize_as_one(looks, among=[3, 4])
+        return [(verdict.status, verdict.novelty) for verdict in verdicts]
+
+    unasked, before = Recognizer.from_state(model.state()), answers(model)
+    assert answers(model) == before
+    for each in model, unasked:
+        change(each, World(n_classes=60, width=32, spread=0.9))
+    assert answers(model) == answers(unasked) != before
