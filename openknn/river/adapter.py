@@ -10,6 +10,7 @@ from openknn.inputs.dicts import DictStream
 from openknn.labels import Label
 from openknn.recognition.recognizer import Recognizer
 from openknn.recognition.verdict import Verdict, Verdicts
+from openknn.river.pickles import Features
 
 _FEWEST_TOGETHER = 256  # smaller batches go row by row, and so give the very model that `learn_one` would
 
@@ -25,6 +26,15 @@ class Adapter:
         self.seed, self.options = seed, options
         self.recognizer = Recognizer(seed=seed or 0, **options | defaults)
         self._stream = DictStream(self.recognizer)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_features" in state:
+            self._upgrade(vars(self).pop("_features"))
+
+    def _upgrade(self, features: Features) -> None:
+        """Add what a pickle of 0.1.0 lacks."""
+        self._stream = features.stream()
 
     def recognize_one(self, x: Mapping[Any, Any]) -> Verdict:
         """The whole verdict on a dict: its status, p-value, neighbours and more."""

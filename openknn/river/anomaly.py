@@ -7,6 +7,7 @@ from river import base
 from river.utils import dataframe
 
 from openknn.river.adapter import Adapter
+from openknn.river.pickles import Features
 
 
 class NoveltyDetector(Adapter, base.AnomalyDetector):
@@ -33,6 +34,11 @@ class NoveltyDetector(Adapter, base.AnomalyDetector):
 
     def __init__(self, seed: int | None = 0, **options: Any) -> None:
         super().__init__(seed, options, contaminated=options.get("contaminated", True))
+
+    def _upgrade(self, features: Features) -> None:
+        super()._upgrade(features)
+        del vars(self)["_remoteness"]
+        self.recognizer.set_options(contaminated=True)
 
     def learn_one(self, x: dict) -> None:
         self.recognizer.learn(self._admit(x), "normal")

@@ -11,6 +11,7 @@ from openknn.recognition.points.weights import as_weight, as_weights
 from openknn.recognition.scoring.probabilities import probability_table
 from openknn.river.adapter import Adapter
 from openknn.river.budget import LabelBudget
+from openknn.river.pickles import Features
 from openknn.settings import as_number
 
 
@@ -49,6 +50,10 @@ class OpenSetClassifier(Adapter, base.Classifier):
         super().__init__(seed, options, **({} if is_set else {"false_reject": 0.05}))
         self.abstain, self.unknown_label = abstain, unknown_label
         self._seen: set[Label] = set()
+        self._budget = LabelBudget()
+
+    def _upgrade(self, features: Features) -> None:
+        super()._upgrade(features)
         self._budget = LabelBudget()
 
     @property

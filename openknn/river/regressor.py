@@ -50,6 +50,11 @@ class KernelRegressor(base.Regressor):
         self._stream = DictStream(self.regressor)
         self._donors: deque[np.ndarray] = deque(maxlen=_DONORS)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if features := vars(self).pop("_features", None):  # pickled by 0.1.0
+            self._stream, self._donors = features.stream(), deque(features.donors(), _DONORS)
+
     def learn_one(self, x: dict, y: Any) -> None:
         target = as_target(y)  # first, since admitting a dict may add columns
         vector = self._filled(self._stream.admit(x))

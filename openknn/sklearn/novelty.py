@@ -47,6 +47,11 @@ class NoveltyDetector(OutlierMixin, Adapter):
         self.false_reject, self.k, self.metric, self.recall = false_reject, k, metric, recall
         self.contaminated, self.random_state = contaminated, random_state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"contaminated": False} | state)
+        if "contaminated" not in state and "offset_" in state:  # from 0.1.0, whose novelty had another scale
+            self._set_offset()
+
     def fit(self, X: Any, y: Any = None) -> Self:
         return self._learn(X, reset=True)
 
@@ -61,9 +66,8 @@ class NoveltyDetector(OutlierMixin, Adapter):
         is_stored = np.count_nonzero(verdicts.evidence["distance"] == 0, axis=1) == 1
         if is_stored.any() and len(self.recognizer_) > 1:
             held_out = self.recognizer_.held_out_novelty(nearest["id"][is_stored])
-            is_ood = (
-                verdicts.status[is_stored] == "ood"
-            )  # filling in has made a copy of a row with too little
+            # Filling in makes a row with too little left a copy of an example.
+            is_ood = verdicts.status[is_stored] == "ood"
             novelty[is_stored] = np.where(is_ood, np.maximum(novelty[is_stored], held_out), held_out)
         return -novelty
 
@@ -78,5 +82,8 @@ class NoveltyDetector(OutlierMixin, Adapter):
         if reset:
             self._begin(X)
         self.recognizer_.learn_many(self._rows(X), ["normal"] * X.shape[0])
-        self.offset_ = -(self.recognizer_.novelty_threshold or 0.0)
+        self._set_offset()
         return self
+
+    def _set_offset(self) -> None:
+        self.offset_ = -(self.recognizer_.novelty_threshold or 0.0)
