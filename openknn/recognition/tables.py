@@ -17,6 +17,7 @@ from openknn.inputs.layout import Layout
 from openknn.inputs.rows import Gappy, as_dicts, table_of_batch, table_of_row
 from openknn.labels import Label, as_label
 from openknn.recognition import filling
+from openknn.recognition.monitoring.reconstruction import refilled
 from openknn.recognition.points import changes
 from openknn.recognition.verdict import KNOWN, NOVEL, OOD, Flaws
 
@@ -164,7 +165,13 @@ def _judged(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     is_blank = np.isnan(vectors[:, : len(layout.names)])
     flaws = _flaws(model, layout, cells, vectors, is_blank)
-    return filling.by_likeness(model.gallery, layout, vectors) if is_blank.any() else vectors, flaws
+    if not is_blank.any():
+        return vectors, flaws
+    vectors = filling.by_likeness(model.gallery, layout, vectors)
+    if model.size:
+        is_blank[:, [layout.places[name] for name in layout.categories]] = False
+        vectors = refilled(model.gallery, vectors, is_blank)
+    return vectors, flaws
 
 
 def _first_layout(model: "Model", names: list[str], cells: np.ndarray, use: Use) -> Layout:

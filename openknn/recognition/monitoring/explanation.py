@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from openknn.inputs.layout import Layout
 from openknn.recognition.model import Model
 from openknn.recognition.monitoring.reasons import Explanation, Feature
+from openknn.recognition.monitoring.reconstruction import Whitening
 from openknn.recognition.points.gallery import Gallery
 from openknn.recognition.verdict import NONE, Flaws, Verdict
 from openknn.records import columns_of
@@ -22,6 +23,7 @@ _FEATURES = 5
 _MEMBERS = 15  # stand for a group or an episode
 _SPREAD_ROWS = 256
 _PRIOR_ROWS = 4  # the say of a wider set's variance, beside that of a few examples
+_MISFIT_SHARE = 0.25  # of the squared distance, that one feature must account for to be judged by the others
 _LARGEST = 1e6  # a deviation, where the examples do not vary at all
 
 
@@ -81,14 +83,53 @@ class _Comparer:
     def residuals(self, vector: np.ndarray, verdict: Verdict) -> _Residuals:
         gallery, values = self._model.gallery, vector.astype(float)
         near = gallery.rows("vectors", gallery.index.slots_of(_deciders(verdict))).astype(float)
-        prior = self._variance(int(verdict.summary["candidate"]))
+        code = int(verdict.summary["candidate"])
+        prior = self._variance(code)
         if self._model.options.fixed_metric == "cosine":  # to which a length means nothing
             factors = np.linalg.norm(values) / np.linalg.norm(near, axis=1, keepdims=True)
             near, prior = near * factors, prior * factors.mean() ** 2
         expected = near.mean(axis=0)
         rounding = 1e-6 * np.maximum(np.abs(values), np.abs(expected)) + 1e-300
         deviations = (values - expected) / np.maximum(np.sqrt(_shrunk_variance(near, prior)), rounding)
+        if misfit := self._misfit(values, near, code):
+            column, value, deviation = misfit
+            if abs(deviation) > abs(deviations[column]):
+                expected[column], deviations[column] = value, deviation
         return _Residuals(values, expected, deviations.clip(-_LARGEST, _LARGEST))
+
+    def _misfit(self, values: np.ndarray, near: np.ndarray, code: int) -> tuple[int, float, float] | None:
+        """The number that fits the others least, what they say it should be, and its deviation from that.
+
+        This is the largest reconstruction-based contribution (Alcala and Qin 2009). The rest are left
+        aside, since one faulty sensor makes all that move with it look wrong too.
+        """
+        gallery, layout = self._model.gallery, self._model.intake.layout
+        if (whitening := Whitening.of(gallery.transform)) is None:
+            return None
+        scaled, others, stiffness = (
+            whitening.scaled(values),
+            whitening.scaled(near),
+            whitening.lone_stiffness(),
+        )
+        step = scaled - others.mean(axis=0)
+        pulls = whitening.pulls(step)
+        contributions = pulls**2 / stiffness * (whitening.scale != 0)
+        column = int(contributions.argmax())
+        is_flag = layout is not None and (column in layout.flags or column in layout.doubtful)
+        if is_flag or contributions[column] <= _MISFIT_SHARE * abs(step @ pulls):
+            return None
+        weights = whitening.pulls(np.eye(1, len(step), column)[0]) / stiffness[column]
+        variance = _shrunk_variance(
+            others @ weights, (whitening.scaled(self._sample(code)) @ weights).var(axis=0)
+        )
+        if not variance > 0:
+            return None
+        excess = step @ weights
+        return column, float(whitening.unscaled(scaled[column] - excess, column)), excess / np.sqrt(variance)
+
+    def _sample(self, code: int) -> np.ndarray:
+        gallery = self._model.gallery
+        return _some_vectors(gallery, gallery.slots_of_class(code))
 
     def _variance(self, code: int) -> np.ndarray:
         """Of a class or, for NONE, of all examples."""
@@ -97,8 +138,7 @@ class _Comparer:
             if code == NONE:
                 variance = _some_vectors(gallery, np.flatnonzero(gallery.column("codes") >= 0)).var(axis=0)
             else:
-                own = _some_vectors(gallery, gallery.slots_of_class(code))
-                variance = _shrunk_variance(own, self._variance(NONE) / _PRIOR_ROWS)
+                variance = _shrunk_variance(self._sample(code), self._variance(NONE) / _PRIOR_ROWS)
             self._variances[code] = variance
         return self._variances[code]
 
