@@ -13,9 +13,8 @@ import operator
 import os
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, MutableMapping, Sized
-from threading import get_ident
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from openknn.errors import OpenKNNError
@@ -77,6 +76,18 @@ class UndoLog(deque):
 NO_UNDO = UndoLog(maxlen=0)  # for scratch copies, which a failed call simply drops
 
 
+class _Visitor(threading.local):
+    """Each thread's `seat`. It leaves the `seats` when the thread ends, so that no writer need wait at it."""
+
+    def __init__(self, seats: set[weakref.ref], new_seat: Callable[[], Any]) -> None:
+        self._seats = seats
+        self.take(new_seat())
+
+    def take(self, seat: Any) -> None:
+        self._seats.add(weakref.ref(seat, self._seats.discard))
+        self.seat = seat
+
+
 class Transactional:
     """A model that threads may share, whose methods are marked `reading`, `peeking` or `changing`."""
 
@@ -93,7 +104,8 @@ class Transactional:
     def _make_locks(self) -> None:
         lock: Any = threading.RLock()
         self._lock = self._write_lock = lock
-        self._seats: dict[int, Any] = defaultdict(threading.RLock if self._reads_at_once else lambda: lock)
+        self._seats: set[weakref.ref] = set()
+        self._visitor = _Visitor(self._seats, threading.RLock if self._reads_at_once else lambda: lock)
         self._is_open = False  # to readers; the first one sees to it that the model is whole
 
     def _mend(self) -> None:
@@ -123,7 +135,7 @@ class Transactional:
             if self._is_broken_off or (self._undo and not is_peeking):
                 self._prepare()
             return False
-        if self._seats[get_ident()]._is_owned():  # the writer that has closed it is waiting for this thread
+        if self._visitor.seat._is_owned():  # the writer that has closed it is waiting for this thread
             return False
         with self._lock:
             if self._is_broken_off or self._undo:
@@ -133,7 +145,7 @@ class Transactional:
 
     def _out_of_seat(self, write: Callable[[], _Result]) -> _Result:
         """Make a change inside a reading call. Two threads that kept their seats would deadlock."""
-        seat = self._seats[get_ident()]
+        seat = self._visitor.seat
         held = seat._release_save()
         try:
             with self._lock:
@@ -154,7 +166,7 @@ def reading(
     @functools.wraps(method)
     def call(self: _Owner, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         while True:
-            with self._seats[get_ident()]:
+            with self._visitor.seat:
                 if self._is_open:
                     return method(self, *args, **kwargs)
             if not self._wait_to_read(is_peeking):
@@ -175,13 +187,13 @@ def changing(
 
     @functools.wraps(method)
     def call(self: _Owner, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        seats = self._seats
-        if seats[get_ident()]._is_owned() and not self._lock._is_owned():
+        seats, own = self._seats, self._visitor.seat
+        if own._is_owned() and not self._lock._is_owned():
             return self._out_of_seat(functools.partial(call, self, *args, **kwargs))
         with self._write_lock:
             was_open, self._is_open = self._is_open, False
-            for seat in [*seats.values()] if len(seats) > 1 else ():
-                with seat:
+            for seat in [*seats] if len(seats) > 1 else ():
+                with seat() or own:  # its thread may have ended just now
                     pass
             if self._is_broken_off or self._undo:
                 self._prepare()
@@ -204,15 +216,16 @@ def changing(
 def _take_over_from_lost_threads() -> None:
     """A forked child has only the thread that forked, so it takes back what the others had begun."""
     for owner in list(_owners):
-        seat = owner._seats[get_ident()]
+        seat = owner._visitor.seat
         if owner._lock.acquire(blocking=False):
             owner._lock.release()
             owner._seats.clear()
+            owner._visitor.take(seat)
         else:
             owner._make_locks()
             owner._is_broken_off = True
-        if seat._is_owned():
-            owner._seats[get_ident()] = seat
+            if seat._is_owned():
+                owner._visitor.take(seat)
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,12 +1,15 @@
 """Threads that only ask run side by side, and never beside a change."""
 
+import copy
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from openknn import Recognizer, Store
+from openknn.recognition.points import gallery
 from tests.recognition.data import World, trained
 from tests.test_transactions import in_a_child
 
@@ -98,6 +101,27 @@ def test_a_child_forked_while_a_thread_reads_can_write(model, pool, is_writer_wa
         assert in_a_child(lambda: (len(model), teach(model), len(model)) == (40, 40, 41))
     finally:
         forked.set()
+
+
+def test_a_thread_that_has_ended_leaves_no_seat_for_writers_to_wait_at(model):
+    meeting, before = threading.Barrier(20, timeout=60), len(model._seats)
+    with ThreadPoolExecutor(20) as pool:
+        list(pool.map(lambda _: ask(model, Query(meeting.wait)), range(20)))
+        assert len(model._seats) == before + 20
+    assert len(model._seats) == before
+
+
+def test_the_first_readers_of_a_loaded_model_do_not_free_what_each_other_reads(monkeypatch, pool):
+    model, meeting = copy.deepcopy(trained(*World().draw(40))), threading.Barrier(2, timeout=60)
+
+    class Late(gallery.Arrays):
+        def __init__(self, *args, **kwargs):
+            meeting.wait()
+            super().__init__(*args, **kwargs)
+
+    monkeypatch.setattr(gallery, "Arrays", Late)
+    first, second = pool.map(lambda _: weakref.ref(model._model.gallery.arrays), range(2))
+    assert first() is second() is not None
 
 
 def test_verdicts_beside_changes_are_those_of_a_whole_model(pool):

@@ -3,7 +3,6 @@
 import copy
 import operator
 from pathlib import Path
-from threading import get_ident
 from typing import Any, cast
 
 import msgspec
@@ -136,9 +135,7 @@ class Store(Transactional):
 
     def search(self, x: Any, k: int = 10) -> Neighbors:
         """The k nearest points, or all if there are fewer. Equal distances go to the older point."""
-        with self._seats[
-            get_ident()
-        ]:  # as `reading` does, which would add a twentieth to a small store's search
+        with self._visitor.seat:  # as `reading` does, which would add a twentieth to a small store's search
             if self._is_open:
                 return self._search(x, k)
         return self._search_in_turn(x, k)

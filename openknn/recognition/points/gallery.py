@@ -154,7 +154,8 @@ class Gallery:
         if self._arrays is None:
             index, columns = self.index, self.index.columns
             by_slot = {name: columns[name] for name in ("codes", "weights", "links")}
-            self._arrays = Arrays(index.table_address, self._totals, ids=index.ids, **by_slot)
+            arrays = Arrays(index.table_address, self._totals, ids=index.ids, **by_slot)
+            self._arrays = self._arrays or arrays  # another reader may have made them, and be in a kernel
         return self._arrays
 
     def add(
