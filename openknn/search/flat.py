@@ -14,17 +14,9 @@ from openknn.search import shortlist as shortlists
 from openknn.search.buffer import Buffer
 from openknn.search.codes import ENCODE, ERROR, GUESS, MEASURE, NO_ERRORS, Codec, query_words
 from openknn.search.lanes import BLOCK, STRIP
-from openknn.search.native import (
-    Floats,
-    Pointer,
-    Struct,
-    allocate,
-    as_floats,
-    as_ints,
-    floats_on_stack,
-    release,
-)
+from openknn.search.native import Floats, Pointer, Struct, as_floats, as_ints, floats_on_stack, release
 from openknn.search.plan import Plan, open_plan
+from openknn.search.scratch import reserve
 from openknn.search.shortlist import open_shortlist
 from openknn.search.table import Table, open_table, point_at
 
@@ -143,6 +135,8 @@ class Flat:
         start = max(min(segment * SEGMENT, stop - _SAMPLE), 0)
         self._writes_left[segment] = min(max(stop - start, 64), SEGMENT // 4)
         sample = np.sort(self._table.points_in(slice(start, stop, (stop - start) // _SAMPLE | 1)), axis=0)
+        if (sample[0] == sample[-1]).all():  # the centre would be a copy, which outlasts the point's removal
+            return False
         count, quarter = len(sample), len(sample) // 4
         centre = (sample[count // 2] + sample[(count - 1) // 2]) / 2  # the median: outliers have no say
         shift, spread = centre - self._centres.array[segment], sample[-1 - quarter] - sample[quarter]
@@ -170,9 +164,7 @@ def _encode(address: int, start: int, stop: int, vacated: int) -> None:
     flat = _open_flat(address)
     table = open_table(flat.table)
     width, words = table.width, flat.words
-    memory = allocate(4 * query_words(width))
-    if not memory:
-        raise MemoryError
+    memory = reserve(4 * query_words(width))
     code, room = as_floats(memory), floats_on_stack(table.room)
     for slot in range(start, stop):
         point = point_at(table, slot, room)

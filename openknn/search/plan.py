@@ -17,13 +17,13 @@ from openknn.search.native import (
     FunctionType,
     Pointer,
     Struct,
-    allocate,
     as_floats,
     as_ints,
     as_longs,
     release,
 )
 from openknn.search.parallel import in_parallel
+from openknn.search.scratch import reserve
 from openknn.search.shortlist import open_shortlist, shortlist_bytes
 from openknn.search.table import open_table
 
@@ -132,9 +132,7 @@ def search(
     width, k = open_table(plan.table).width, len(found) // n_queries
     tile = plan.tile if k <= 256 or plan.tile < 4 else 4
     tile, list_bytes = tile if tile < n_queries else n_queries, shortlist_bytes(k)
-    memory = allocate(CACHE_LINE + plan.fixed_bytes + tile * (list_bytes + plan.query_bytes))
-    if not memory:
-        raise MemoryError
+    memory = reserve(CACHE_LINE + plan.fixed_bytes + tile * (list_bytes + plan.query_bytes))
     lists, count = (memory + CACHE_LINE) & -CACHE_LINE, 0
     for first in range(0, n_queries, tile):
         size = tile if first + tile < n_queries else n_queries - first

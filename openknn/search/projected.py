@@ -10,8 +10,9 @@ from openknn.search.buffer import Buffer
 from openknn.search.codes import ENCODE, EUCLIDEAN, GUESS, MEASURE, query_words
 from openknn.search.flat import grain_for, write_code
 from openknn.search.lanes import BLOCK, STRIP
-from openknn.search.native import allocate, as_floats, clear, copy, floats_on_stack, release
+from openknn.search.native import as_floats, clear, copy, floats_on_stack, release
 from openknn.search.plan import Plan
+from openknn.search.scratch import reserve
 from openknn.search.screening import GROUP, PROJECTED, open_projected
 from openknn.search.sketches import Sketcher, open_sketcher
 from openknn.search.table import Table, open_table, point_at
@@ -87,9 +88,7 @@ def _encode(address: int, start: int, stop: int, vacated: int) -> None:
         layout.row_words,
         sketches.room_words(table.width, sketcher.depth),
     )
-    memory = allocate(4 * (room_words + query_words(width + sketcher.depth)))
-    if not memory:
-        raise MemoryError
+    memory = reserve(4 * (room_words + query_words(width + sketcher.depth)))
     room, code, point_room = as_floats(memory), as_floats(memory) + room_words, floats_on_stack(table.room)
     for first in range(start, stop, 4):
         count = 4 if first + 4 < stop else stop - first

@@ -158,6 +158,15 @@ def test_a_removed_point_leaves_no_bytes_in_the_file(tmp_path):
     assert np.float64(1234.5).tobytes() not in saved
 
 
+@pytest.mark.parametrize("copies", [1, 5])
+def test_a_removed_point_does_not_live_on_as_the_centre_of_the_codes(rng, copies):
+    X, store = rng.standard_normal((9, 20), "f4"), Store()
+    ids = store.add_many([X[0]] * copies)
+    store.add_many(X[1:])
+    store.remove_many(ids)
+    assert X[0].tobytes() not in store._index._layout.layout._centres.array.tobytes()
+
+
 @pytest.mark.parametrize("others", [0, 2])
 def test_a_removed_point_does_not_live_on_as_the_origin(tmp_path, others):
     X, store = 1e9 + np.array([[0.3, 0.7], [0.1, 0.2], [0.9, 0.8]]), Store()
