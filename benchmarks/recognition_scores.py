@@ -26,7 +26,6 @@ from sklearn.neighbors import LocalOutlierFactor
 import openknn
 
 FLOOR = 0.3  # is added to each error, so that a few rows do not decide a ratio
-HELD_OUT = "speechocean_ge2e", "outdoor", "pendigits", "leaves99"  # were kept out of the design
 
 
 def later_split(spec, seed):
@@ -104,10 +103,8 @@ def compare(sets, errors):
         ours, peers = errors(spec)
         best = min(peers, key=peers.get)
         ratios[spec] = (ours + FLOOR) / (peers[best] + FLOOR)
-        row(f"*{spec}*" if spec in HELD_OUT else spec, *figures([ours, peers[best]]), best)
+        row(spec, *figures([ours, peers[best]]), best)
     print(f"openknn's error over the best peer's: {geomean(list(ratios.values())):.2f}")
-    if held_out := [ratios[spec] for spec in sets if spec in HELD_OUT]:
-        print(f"on the tasks in italics: {geomean(held_out):.2f}")
 
 
 def later(sets):
@@ -155,7 +152,8 @@ if __name__ == "__main__":
         __doc__,
         {
             later: "voxceleb_ecapa:3 lfw_facenet orl_dinov2 orl_pixels clinc150 clinc150:5 banking77 mnist"
-            " hapt nsl_kdd tennessee keystroke shuttle segment letter " + " ".join(HELD_OUT),
+            " hapt nsl_kdd tennessee keystroke shuttle segment letter speechocean_ge2e outdoor pendigits"
+            " leaves99",
             monitor: "tennessee nsl_kdd hapt:6 shuttle keystroke:3 segment:3 letter:5 mnist:3 banking77:10",
         },
     )

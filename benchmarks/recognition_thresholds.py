@@ -6,7 +6,7 @@ from report import figures, heading, row
 
 import openknn
 
-HELD_OUT = "pendigits", "orl_dinov2", "orl_pixels", "segment"  # were kept out of the design
+HELD_OUT = "pendigits", "orl_dinov2", "orl_pixels", "segment"  # were kept out of the design of the threshold
 MISHAPS = (
     *("clean", "one class", "one session", "one burst", "enrolled thrice", "two names", "one big class"),
     *("one wrong example", "one name for two", "two swapped", "one blank"),
