@@ -96,3 +96,13 @@ def test_a_new_class_counts_at_once_and_leaves_no_trace_when_it_is_forgotten():
     assert set(model.recognize_many(world.rows([11] * 50)).candidate) == {11}
     model.forget(11)
     np.testing.assert_allclose(model.recognize_many(T).novelty, before, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [25, 80])
+def test_a_small_monitor_with_one_large_reading_turns_anomalies_away(rng, count):
+    def draw(count, shift=0):
+        return np.c_[1_000 + 100 * rng.random(count), shift + 0.4 * rng.normal(size=(count, 7))]
+
+    model = trained(draw(count), ["normal"] * count)
+    assert rejected(model, draw(300, shift=2)) > 0.95
+    assert rejected(model, draw(300)) < 0.2

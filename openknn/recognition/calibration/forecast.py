@@ -76,14 +76,17 @@ class Forecast(NamedTuple):
         return cls(thresholds, next(rates), next(rates), *counts, bool(state["is_normal"]))
 
 
-def predict(measured: Measurements, is_monitor: bool = False) -> Forecast:
-    """`is_monitor` says that a lone class is all that is normal, and so no mere burst."""
+def predict(measured: Measurements, is_monitor: bool = False, plenty: int = PLENTY) -> Forecast:
+    """`is_monitor` says that a lone class is all that is normal, and so no mere burst.
+
+    From `plenty` held-out examples on, their own false rejections are believed.
+    """
     thresholds = candidates(measured)
     rates = _network(features(measured, thresholds)).reshape(-1, 2, 3)
     rates[:, :, LOW:] = np.sort((rates[:, :, LOW:] - FLOOR) / (1 - 2 * FLOOR)).clip(0, 1)
     rejects, accepts = rates[:, 0], rates[:, 1]
     held_out = np.column_stack(
-        [_false_rejects(measured.known, thresholds), _false_accepts(measured.strangers, thresholds)]
+        [_false_rejects(measured.known, thresholds, plenty), _false_accepts(measured.strangers, thresholds)]
     )
     # Where plenty of examples overlap with the strangers, they are none either, and can be nearly believed.
     if held_out.min(axis=1).max() > _OVERLAP or (is_monitor and held_out.any()):
@@ -115,9 +118,9 @@ def _with_range(rates: np.ndarray, n_trials: int) -> np.ndarray:
     )
 
 
-def _false_rejects(known: Novelties, thresholds: np.ndarray) -> np.ndarray:
+def _false_rejects(known: Novelties, thresholds: np.ndarray, plenty: int) -> np.ndarray:
     """Those of the held-out examples, if they are plenty. So for `_false_accepts`."""
-    if len(known.values) < PLENTY:
+    if len(known.values) < plenty:
         return np.zeros(len(thresholds))
     below = np.minimum(known.share_below(thresholds), known.share_below(thresholds, balanced=True))
     return (1 - below) * (thresholds <= known.values[-1])

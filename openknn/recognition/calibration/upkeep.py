@@ -226,10 +226,12 @@ class Upkeep:
         # A lone class is all that is normal, unless it may be one person's video: normalised embeddings.
         may_be_video = gallery.width >= _EMBEDDING_WIDTH and held_out.probes["stretch"].max() < _SAME_LENGTH
         is_monitor = not len(measured.hidden.values) and bool(options.false_reject or not may_be_video)
-        outlook = (
-            forecast.predict(measured, is_monitor) if options.threshold is None else forecast.count(measured)
-        )
         enough = forecast.PLENTY if gallery.width >= _EMBEDDING_WIDTH else _FEWEST_NORMAL_ROWS
+        outlook = (
+            forecast.predict(measured, is_monitor, enough if is_monitor else forecast.PLENTY)
+            if options.threshold is None
+            else forecast.count(measured)
+        )
         self._forecast = outlook._replace(is_normal=not outlook.n_strangers and outlook.n_known >= enough)
         if found.is_self_labelled:  # that gives a working threshold, but no rates, nor the world's bounds
             rule = rule._replace(ood_hyperplane=np.inf, ood_angle=np.inf)
