@@ -98,3 +98,16 @@ def test_the_second_opinion_is_skipped_where_it_does_harm_and_a_saved_model_agre
 
 def test_the_second_opinion_is_kept_where_it_helps():
     assert trained(*World(spread=1.5).draw(600), k=32, vote="local").tune().chosen.second_opinion
+
+
+def test_a_monitor_notices_one_of_many_correlated_sensors_stepping_out(rng):
+    mixing = rng.normal(size=(12, 40)) / 12**0.5
+
+    def draw(count, step=0):
+        return (
+            rng.normal(size=(count, 12)) @ mixing + 0.05 * rng.normal(size=(count, 40)) + step * np.eye(40)[0]
+        )
+
+    model = trained(draw(1_500), ["normal"] * 1_500)
+    assert rejected(model, draw(300, step=1.2)) > 0.9
+    assert rejected(model, draw(300)) < 0.1

@@ -85,3 +85,18 @@ def test_a_monitor_of_sensors_far_from_zero_is_not_taken_for_a_video(rng):
     model = trained(levels + rng.normal(size=(500, 50)), ["normal"] * 500)
     assert rejected(model, levels + rng.normal(size=(500, 50))) < 0.07
     assert rejected(model, levels + 2 * rng.normal(size=(500, 50))) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_naming_a_slight_fault_does_not_turn_most_normal_rows_away(seed):
+    rng = np.random.default_rng(seed)
+    mixing = rng.normal(size=(3, 12))
+
+    def draw(count, step=0):
+        return (
+            rng.normal(size=(count, 3)) @ mixing + 0.2 * rng.normal(size=(count, 12)) + step * np.eye(12)[0]
+        )
+
+    model = trained(draw(3_000), ["normal"] * 3_000)
+    model.enroll("leak", draw(5, step=1))
+    assert rejected(model, draw(500)) < 0.15

@@ -64,7 +64,7 @@ class Forecast(NamedTuple):
     false_accept: np.ndarray
     n_known: int = 0  # held-out novelties that it rests on
     n_strangers: int = 0
-    is_normal: bool = False  # whether the examples are enough of a lone class to be all that is normal
+    is_normal: bool = False  # whether one class has examples enough, and nearly all, to be what is normal
 
     @classmethod
     def from_state(cls, state: archive.State) -> "Forecast":

@@ -8,7 +8,10 @@ from openknn.recognition.options import Options
 
 _STRANGER_COST = 1.6  # of letting one in, where turning a known point away costs 1
 _MOST_FALSE_ACCEPTS = 0.09  # which leaves room under the promised 10% for the forecast's own error
-_LONE_CLASS_REJECTS = 0.05
+_LONE_CLASS_REJECTS, _MOST_NORMAL_REJECTS = (
+    0.05,
+    0.1,
+)  # the second, beside faults that are hard to tell from it
 _NEGLIGIBLE = 0.005
 
 Range = tuple[float, float]
@@ -69,7 +72,7 @@ def choose(forecast: Forecast, options: Options) -> float:
     if options.false_accept:
         harmless = max(float(np.interp(-_NEGLIGIBLE, -false_reject[:, HIGH], thresholds)), usual)
         return min(accepting(_estimates(false_accept), options.false_accept), harmless)
-    return usual
+    return max(usual, rejecting(forecast, _MOST_NORMAL_REJECTS)) if is_normal else usual
 
 
 def rejecting(forecast: Forecast, rate: float) -> float:

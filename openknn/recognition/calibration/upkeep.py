@@ -10,7 +10,7 @@ import numpy as np
 from openknn import archive
 from openknn.recognition.calibration import folds, forecast, prequential, thresholds, tuning
 from openknn.recognition.calibration.fitting import HeldOut, fit_rule, score_sample
-from openknn.recognition.calibration.forecast import Forecast
+from openknn.recognition.calibration.forecast import Forecast, Measurements
 from openknn.recognition.calibration.prequential import Tally
 from openknn.recognition.calibration.sample import Probes, Sample
 from openknn.recognition.calibration.schedule import MILESTONES, Schedule, Stage
@@ -28,6 +28,7 @@ _SMALLEST_SAMPLE, _SAMPLE, _LARGEST_SAMPLE = 200, 1_000, 20_000
 _HIDDEN_SHARE = 0.5  # of the sample is also scored as strangers, unless the user set their rate
 _EMBEDDING_WIDTH, _SAME_LENGTH = 128, 1e-3
 _FEWEST_NORMAL_ROWS = 20  # of a table, which then show where one in twenty lies
+_NEARLY_ALL = 0.95
 _MOST_SELF_REJECTED = 0.2
 _OTHER_KIND = 2  # times the usual distance between examples, or one over that
 
@@ -223,16 +224,7 @@ class Upkeep:
         gallery, found = scorer.gallery, self.found
         rule, measured = fit_rule(held_out, scorer, options)
         is_varied = bool(np.mean(held_out.probes["sessions"] == 1) <= 0.5)
-        # A lone class is all that is normal, unless it may be one person's video: normalised embeddings.
-        may_be_video = gallery.width >= _EMBEDDING_WIDTH and held_out.probes["stretch"].max() < _SAME_LENGTH
-        is_monitor = not len(measured.hidden.values) and bool(options.false_reject or not may_be_video)
-        enough = forecast.PLENTY if gallery.width >= _EMBEDDING_WIDTH else _FEWEST_NORMAL_ROWS
-        outlook = (
-            forecast.predict(measured, is_monitor, enough if is_monitor else forecast.PLENTY)
-            if options.threshold is None
-            else forecast.count(measured)
-        )
-        self._forecast = outlook._replace(is_normal=not outlook.n_strangers and outlook.n_known >= enough)
+        self._forecast = _forecast(measured, held_out, gallery.width, options)
         if found.is_self_labelled:  # that gives a working threshold, but no rates, nor the world's bounds
             rule = rule._replace(ood_hyperplane=np.inf, ood_angle=np.inf)
         elif options.threshold is not None or (
@@ -299,6 +291,19 @@ class Upkeep:
         upkeep._forecast = state["forecast"] and Forecast.from_state(state["forecast"])
         upkeep._parts = [HeldOut.from_state(part) for part in state["parts"]]
         return upkeep
+
+
+def _forecast(measured: Measurements, held_out: HeldOut, width: int, options: Options) -> Forecast:
+    # A lone class is all that is normal, unless it may be one person's video: normalised embeddings.
+    may_be_video = width >= _EMBEDDING_WIDTH and held_out.probes["stretch"].max() < _SAME_LENGTH
+    is_monitor = not len(measured.hidden.values) and bool(options.false_reject or not may_be_video)
+    enough = forecast.PLENTY if width >= _EMBEDDING_WIDTH else _FEWEST_NORMAL_ROWS
+    if options.threshold is not None:
+        return forecast.count(measured)
+    outlook = forecast.predict(measured, is_monitor, enough if is_monitor else forecast.PLENTY)
+    if outlook.n_strangers:  # a monitor stays one when a few faults get names
+        enough = max(forecast.PLENTY, _NEARLY_ALL * outlook.n_known)
+    return outlook._replace(is_normal=bool(np.bincount(measured.known.codes).max(initial=0) >= enough))
 
 
 def _with_copies_as_known(scorer: Scorer) -> Scorer:

@@ -16,7 +16,10 @@ _SUFFIX = ", whitened"
 _HITS = 3
 _MOST_AXES = 32  # whitening along more would slow every query
 _RELEVANCE, _RELEVANCE_FLOOR = 0.35, 0.2  # a power of the ratio of misses to hits, and what is added to both
-_SHRINKAGE = 0.3  # of the mean variance is added along every axis, and more if there are few rows
+# Shares of the mean variance that are added along every axis. A lone class has no others to blur, and its
+# faults often lie where it hardly varies.
+_SHRINKAGE, _LONE_SHRINKAGE = 0.1, 0.03
+_ROWS_A_FEATURE = 5  # with so few, the share is doubled
 _SLIGHT = 0.05  # an axis that would shrink by less is not worth its time
 
 
@@ -33,7 +36,8 @@ def adapted(transform: TunedTransform, examples: Examples) -> TunedTransform:
         ) ** _RELEVANCE
         features[2] *= weights
         hits = _directions(hits * weights)
-    axes = _whitening_axes(hits, _SHRINKAGE + transform.out_width / len(points))
+    shrinkage = _SHRINKAGE if len(misses) else _LONE_SHRINKAGE
+    axes = _whitening_axes(hits, shrinkage * (1 + _ROWS_A_FEATURE * transform.out_width / len(points)))
     return transform._replace(name=transform.name + _SUFFIX, features=features, axes=axes)
 
 
