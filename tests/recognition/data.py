@@ -1,6 +1,7 @@
 """Seeded classes to learn, with strangers of the same kind."""
 
 import numpy as np
+from river.datasets import ImageSegments
 
 from openknn import Recognizer
 
@@ -41,3 +42,9 @@ def named_rightly(model, X, y):
 
 def accuracy(model, X, y):
     return np.mean(model.recognize_many(X).candidate == y)
+
+
+def segments():
+    """UCI Image Segmentation, as river ships it."""
+    rows, labels = zip(*ImageSegments(), strict=True)
+    return np.array([list(row.values()) for row in rows]), np.array(labels, object)

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from river import datasets
 
 from openknn import Recognizer
 from openknn.errors import InputError
 from openknn.metric import Weighted
-from tests.recognition.data import World, accuracy, named_rightly, rejected, trained
+from tests.recognition.data import World, accuracy, named_rightly, rejected, segments, trained
 
 
 @pytest.mark.parametrize("count", [15, 600])
@@ -75,14 +74,22 @@ def test_a_live_model_switches_metric_without_losing_a_point():
     assert model.recognize([0, 9]).candidate == "a"
 
 
+def test_a_rate_that_is_asked_for_is_put_to_use_on_real_data():
+    (X, y), shares = segments(), []
+    for part in range(3):
+        is_test, is_known = np.arange(len(y)) % 3 == part, ~np.isin(y, ["grass", "path"])
+        model = trained(X[~is_test & is_known], y[~is_test & is_known], false_reject=0.05)
+        shares.append(rejected(model, X[is_test & is_known]))
+    assert 0.01 < np.mean(shares) <= max(shares) <= 0.05
+
+
 def test_quality_on_real_data_stays_above_its_floor():
-    rows = list(datasets.ImageSegments())
-    X, y = np.array([list(x.values()) for x, _ in rows]), np.array([label for _, label in rows], object)
+    X, y = segments()
     is_test, is_unseen = np.arange(len(y)) % 3 == 0, np.isin(y, ["grass", "path"])
     model = trained(X[~is_test & ~is_unseen], y[~is_test & ~is_unseen], false_reject=0.05)
     known = is_test & ~is_unseen
     assert accuracy(model, X[known], y[known]) > 0.94
-    assert 0.01 < rejected(model, X[known]) <= 0.05
+    assert rejected(model, X[known]) <= 0.05
     novelties = model.recognize_many(X).novelty
     assert np.mean(novelties[is_unseen][:, None] > novelties[known]) > 0.96
     model.set_options(false_reject=None)

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from river.datasets import ImageSegments
 
 from openknn import Recognizer, Status
 from openknn.metric import Weighted
-from tests.recognition.data import World, accuracy, named_rightly, rejected, trained
+from tests.recognition.data import World, accuracy, named_rightly, rejected, segments, trained
 
 
 def test_an_empty_model_knows_nothing():
@@ -221,8 +220,7 @@ def test_a_few_dozen_rows_of_one_class_are_taken_for_what_is_normal(rng, count):
 
 
 def test_one_small_class_leaves_the_threshold_of_the_others_nearly_alone():
-    rows, labels = zip(*ImageSegments(), strict=True)
-    X, y, rises = np.array([list(row.values()) for row in rows]), np.array(labels), []
+    (X, y), rises = segments(), []
     for seed in range(5):
         old = np.random.default_rng(seed).permutation(np.flatnonzero(y != "path"))
         taught, later = old[:1_200], old[1_200:]

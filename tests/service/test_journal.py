@@ -8,7 +8,7 @@ import pytest
 
 from openknn.errors import DamagedFileError
 from openknn.service.journal import Journal
-from tests.fixtures.make_format_1 import FOLDER
+from tests.fixtures.make_formats import FOLDERS
 
 PAGE = 512
 
@@ -95,7 +95,7 @@ def test_a_failed_call_is_not_completed_by_the_next_ones_outcome(path):
 
 
 def test_format_1_may_be_cut_but_not_altered(tmp_path):
-    path = shutil.copy(FOLDER / "data/radar.model/8.journal", tmp_path / "8.journal")
+    path = shutil.copy(FOLDERS[1] / "data/radar.model/8.journal", tmp_path / "8.journal")
     whole = path.read_bytes()
     for at in (0, 30, len(whole) - 2):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])

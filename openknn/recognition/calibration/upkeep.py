@@ -302,7 +302,7 @@ def _forecast(measured: Measurements, held_out: HeldOut, width: int, options: Op
         return forecast.count(measured)
     outlook = forecast.predict(measured, is_monitor, enough if is_monitor else forecast.PLENTY)
     if outlook.n_strangers:  # a monitor stays one when a few faults get names
-        enough = max(forecast.PLENTY, _NEARLY_ALL * outlook.n_known)
+        enough = np.inf if may_be_video else max(forecast.PLENTY, _NEARLY_ALL * outlook.n_known)
     return outlook._replace(is_normal=bool(np.bincount(measured.known.codes).max(initial=0) >= enough))
 
 
