@@ -294,16 +294,19 @@ class Upkeep:
 
 
 def _forecast(measured: Measurements, held_out: HeldOut, width: int, options: Options) -> Forecast:
+    if options.threshold is not None:
+        return forecast.count(measured)
     # A lone class is all that is normal, unless it may be one person's video: normalised embeddings.
     may_be_video = width >= _EMBEDDING_WIDTH and held_out.probes["stretch"].max() < _SAME_LENGTH
     is_monitor = not len(measured.hidden.values) and bool(options.false_reject or not may_be_video)
     enough = forecast.PLENTY if width >= _EMBEDDING_WIDTH else _FEWEST_NORMAL_ROWS
-    if options.threshold is not None:
-        return forecast.count(measured)
     outlook = forecast.predict(measured, is_monitor, enough if is_monitor else forecast.PLENTY)
-    if outlook.n_strangers:  # a monitor stays one when a few faults get names
-        enough = np.inf if may_be_video else max(forecast.PLENTY, _NEARLY_ALL * outlook.n_known)
-    return outlook._replace(is_normal=bool(np.bincount(measured.known.codes).max(initial=0) >= enough))
+    if not outlook.n_strangers:
+        return outlook._replace(is_normal=outlook.n_known >= enough)
+    # A monitor stays one when a few faults get names.
+    largest = np.bincount(measured.known.codes).max(initial=0)
+    is_nearly_all = largest >= max(forecast.PLENTY, _NEARLY_ALL * outlook.n_known)
+    return outlook._replace(is_normal=bool(is_nearly_all and not may_be_video))
 
 
 def _with_copies_as_known(scorer: Scorer) -> Scorer:
