@@ -129,7 +129,7 @@ def accuracy_after_a_change():
     return 100 * np.mean(model.recognize_many(np.c_[T, noise[: len(T)]]).candidate == t)
 
 
-def held_out_rates(measured, _):
+def held_out_rates(measured, *_):
     """In place of the forecast: the rates of the held-out examples, as they are."""
     thresholds, (known, strangers) = forecast.candidates(measured), measured[:2]
     shares = [
