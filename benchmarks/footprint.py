@@ -21,7 +21,9 @@ import numpy as np
 from report import figures, heading, row
 
 from openknn import Recognizer, Store
+from openknn.search.buffer import return_freed_memory
 
+FEW = 4_000  # points of a first model, which loads the kernels of every layout
 # Points, width, type, examples a class, and the metric. A Store has no classes.
 CASES = [
     (20_000, 384, "float32", 200, None),
@@ -73,10 +75,11 @@ def resident(field):
 
 def measure(count, width, dtype, each, metric, path, loads):
     """At rest and at the peak. The model is saved to `path` afterwards, or if it `loads`, read from there."""
-    X, labels = draw(400 if loads else count, width, dtype, each or 200)
-    small = built(X[:400], each and np.arange(400) % 4, metric)
+    X, labels = draw(FEW if loads else count, width, dtype, each or 200)
+    small = built(X[:FEW], each and np.arange(FEW) % 4, metric)
     ask(type(small).from_state(small.state()), X)
     gc.collect()
+    return_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
     before = resident("VmRSS")
     model = type(small).load(path) if loads else built(X, each and labels, metric)

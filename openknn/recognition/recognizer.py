@@ -167,13 +167,7 @@ class Recognizer(Transactional):
             self._undo.append(Checkpoint((setattr, self, "_checkpoint", self.__getstate__())))
         examples, finish = editing.begin_teaching(self._model, vectors, labels, weights, records)
         ids, is_bulk = examples.ids, vectors.size > SMALL
-        del (
-            vectors,
-            labels,
-            weights,
-            records,
-            examples,
-        )  # a converted copy would lie beside tuning's own memory
+        del vectors, labels, weights, records, examples  # or a converted copy lies beside tuning's memory
         finish()
         if is_bulk:
             return_freed_memory()

@@ -48,9 +48,8 @@ def set_options(model: Model, given: dict[str, Any], retune: bool = False) -> No
         return
     if retune := retune or differ(*_TUNED_UNDER):
         model.refit(Upkeep.tune)
-        if (
-            observations := model.observations
-        ):  # one that the metric cannot measure would block all later calls
+        # An observation that the metric cannot measure would block all later calls.
+        if observations := model.observations:
             ids = observations.ids
             model.take_out(ids[~model.gallery.transform.takes(observations.vectors(ids))])
     if is_too_large := new.max_points and model.size > new.max_points:

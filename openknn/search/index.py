@@ -258,10 +258,8 @@ class Index:
         Without this, it holds for queries like the stored points. This counts as a change.
         """
         if isinstance(layout := self._layout, Approximate):
-            self._layout, self._move_at = (
-                layout.flat,
-                self._goal_size,
-            )  # which stands if audits are broken off
+            # The flat layout stands in, so that it remains if the audits are broken off.
+            self._layout, self._move_at = layout.flat, self._goal_size
             layout.watch(queries)
             self._layout, self._move_at = layout, math.inf
 

@@ -26,9 +26,8 @@ def draw(axes: Axes, evaluation: Evaluation) -> None:
         )
         axes.plot(risk, score.named_right or 0, "o", color=line.get_color(), clip_on=False)
     axes.axvline(risk, color="black", linewidth=0.7, label=f"equal risk: {percent(risk)} let in")
-    axes.set_xscale(
-        "function", functions=(lambda share: abs(share) ** 0.5, lambda root: root**2)
-    )  # users live on the left
+    # Users live on the left.
+    axes.set_xscale("function", functions=(lambda share: abs(share) ** 0.5, lambda root: root**2))
     axes.set(xlim=(0, 1), ylim=(0, 1.01), xticks=[0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1])
     axes.set(
         xlabel="rows of unseen classes that are let in", ylabel="rows of known classes that are named right"

@@ -156,9 +156,8 @@ def _is_header(first: _Row, body: list[_Row], place: str, is_by_position: bool) 
             values.append(cell)
         elif cell.lower() not in MISSING and below and all(map(is_numeral, below)):
             names.append(cell)
-    if _counts_up(values) and all(
-        map(is_numeral, values)
-    ):  # as pandas heads the columns of a bare array, and as data may by chance
+    # pandas heads the columns of a bare array so, and data may count up by chance.
+    if _counts_up(values) and all(map(is_numeral, values)):
         has_fractions = any(is_numeral(cell) and not cell.isdecimal() for row in body for cell in row.cells)
         if len(values) > 2 and (names or (has_fractions and not is_by_position)):
             return True

@@ -60,9 +60,8 @@ class Table:
         self.name, self._header = name, [title or str(at) for at, title in enumerate(header, 1)]
         columns: dict[str, None] = {}
         for position, title in enumerate(self._header, 1):
-            title += " " * (
-                title == "*" or title[0] + title[-1] == "^$"
-            )  # polars would take it for a pattern
+            # polars would take such a title for a pattern.
+            title += " " * (title == "*" or title[0] + title[-1] == "^$")
             while title in columns:
                 title = f"{title}_{position}"
             columns[title] = None

@@ -130,9 +130,8 @@ class Sample:
                 self._replace(weights=np.maximum(weights, LIGHTEST, dtype=np.float32))
             case changes.Merged():
                 self.reserve = self.reserve.rehosted(change)
-                self.keep(
-                    ~np.isin(examples.ids, change.hosts)
-                )  # one whose id a prototype took could not be removed
+                # An example whose id a prototype took could not be removed.
+                self.keep(~np.isin(examples.ids, change.hosts))
             case changes.Widened(width):
                 self._replace(vectors=examples.widened(width).vectors)
             case changes.Reembedded(ids, vectors):

@@ -8,10 +8,8 @@ from openknn.recognition.options import Options
 
 _STRANGER_COST = 1.6  # of letting one in, where turning a known point away costs 1
 _MOST_FALSE_ACCEPTS = 0.09  # which leaves room under the promised 10% for the forecast's own error
-_LONE_CLASS_REJECTS, _MOST_NORMAL_REJECTS = (
-    0.05,
-    0.1,
-)  # the second, beside faults that are hard to tell from it
+_LONE_CLASS_REJECTS = 0.05
+_MOST_NORMAL_REJECTS = 0.1  # beside named faults that are hard to tell from normal rows
 _NEGLIGIBLE = 0.005
 
 Range = tuple[float, float]

@@ -178,9 +178,8 @@ def choose(gallery: Gallery, sample: Sample, options: Options, thorough: bool) -
     untried = Choice(transform, voting, np.unique(examples.codes), _NO_IDS, report)
     if len(untried.codes) == 1:
         return _for_one_class(untried, examples, features)
-    if len(_rows_with_kin(examples)) < _FEWEST_QUERIES or not (
-        features or rivals or thorough or voting.vote == LOCAL
-    ):
+    has_choice = features or rivals or thorough or voting.vote == LOCAL
+    if not has_choice or len(_rows_with_kin(examples)) < _FEWEST_QUERIES:
         return untried
     depth = max(each.depth for each in [voting, *rivals])
     validation = _Validation(transform, examples, int(effort * _QUERIES), depth, options.drift)
@@ -204,9 +203,7 @@ def _for_one_class(untried: Choice, examples: Examples, features: FeatureStatist
     transform, voting, spent = untried.transform, untried.voting._replace(regresses=0), _NO_IDS
     if features and features.is_table:
         is_spare = _mark_spare(examples, folds.came_sorted(examples), np.arange(len(examples.ids)))
-        if (
-            is_spare.any() and np.count_nonzero(~is_spare) >= PLENTY
-        ):  # otherwise the threshold needs them more
+        if is_spare.any() and np.count_nonzero(~is_spare) >= PLENTY:  # or the threshold needs them more
             spare = _to_fit(examples, is_spare)
             transform, spent = adapted(features.scaled(), spare), spare.ids
     return Choice(transform, voting, untried.codes, spent, Tuning(_setting(transform, voting), [], []))

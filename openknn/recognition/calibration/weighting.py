@@ -94,9 +94,8 @@ def with_logit_weights(
     leads, fluke = features[is_true & contested[:, None]][:, None] - features[contested], np.mean(~is_listed)
     fluke /= np.count_nonzero(sizes)
     weights = _most_likely(leads, present[contested], usual, precision, _ON_DISTANCES, fluke)
-    if (
-        is_listed.mean() < 0.99
-    ):  # bring confidence down to accuracy, counting labels that were not even listed
+    # Bring confidence down to accuracy, counting labels that were not even listed.
+    if is_listed.mean() < 0.99:
         logits = np.where(present, features @ weights, -np.inf)[is_sound]
         accuracy = is_true[is_sound][np.arange(len(logits)), logits.argmax(axis=1)].mean()
         behind, factors = (logits - logits.max(axis=1, keepdims=True)).T, (0.1, 0.3, 0.5, 0.75, 1.0)

@@ -44,9 +44,8 @@ def worth_labelling(count: int, observations: Observations, scorer: Scorer) -> n
     heapq.heapify(waiting)
     while waiting and len(chosen) < count:
         row = heapq.heappop(waiting)[1]
-        if (
-            waiting and (fresh := -gain(row), row) > waiting[0]
-        ):  # gains only fall, so the rest need no new look
+        # Gains only fall, so the rest need no new look.
+        if waiting and (fresh := -gain(row), row) > waiting[0]:
             heapq.heappush(waiting, (fresh, row))
             continue
         chosen.append(row)

@@ -77,9 +77,8 @@ def _whitening_axes(directions: np.ndarray, floor: float) -> np.ndarray:
     count, width = directions.shape
     n_axes = min(_MOST_AXES, width, count)
     basis = np.eye(width, dtype=np.float32) if width == n_axes else directions[:n_axes].T
-    for _ in range(
-        2 * (width > n_axes)
-    ):  # power iterations find the leading axes without the whole covariance
+    # Power iterations find the leading axes without the whole covariance.
+    for _ in range(2 * (width > n_axes)):
         basis = np.linalg.qr(directions.T @ (directions @ basis))[0]
     along = directions @ basis
     variances, turn = np.linalg.eigh((along.T @ along).astype(float) * width / count)

@@ -39,9 +39,8 @@ def clear(values: Pointer, count: int) -> None:
 def fill_gram(gram: Pointer, offsets: Pointer, count: int, stride: int) -> None:
     """The upper triangle of the offsets' dot products, in rows of one strip."""
     clear(offsets + count * stride, SPARE_ROWS * stride)
-    for i in range(
-        0, count, 2
-    ):  # two rows against four, so that each strip that is loaded serves several sums
+    # Two rows against four, so that each strip that is loaded serves several sums.
+    for i in range(0, count, 2):
         for first in range(i, count, 4):
             rows, others = offsets + i * stride, offsets + first * stride
             a = b = c = d = e = f = g = h = strip_of(0.0)

@@ -42,9 +42,8 @@ def measure(
 ) -> None:
     """Fill in the candidates' `centre`, `hyperplane`, `spread` and `regression`. There is at least one."""
     width, stride = len(query), gram.stride_for(len(query))
-    ridges = (
-        as_floats(work) + -np.int64(work.ctypes.data // 4) % STRIP
-    )  # no strip then straddles two cache lines
+    # No strip then straddles two cache lines.
+    ridges = as_floats(work) + -np.int64(work.ctypes.data // 4) % STRIP
     weights = ridges + MOST_POINTS
     matrix = weights + MOST_POINTS
     variation = matrix + GRAM_SIZE
