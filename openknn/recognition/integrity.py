@@ -24,8 +24,10 @@ def check_contents(model: Model) -> None:
         _require(np.isin(reserve.examples.codes, classes).all(), "its reserve holds an example of no class")
 
     observed = model.observations.ids if model.observations else none
-    ids = np.concatenate([stored, np.setdiff1d(model.upkeep.sample.ids, stored), observed])
-    _require(len(np.unique(ids)) == len(ids), "two points have one id")
+    reserved = model.upkeep.sample.ids
+    # To sort a million ids is far quicker than to hash them, as numpy's `unique` does.
+    ids = np.sort(np.concatenate([stored, np.unique(reserved[~np.isin(reserved, stored)]), observed]))
+    _require(np.diff(ids).all(), "two points have one id")
     _require(ids.max(initial=-1) < model.next_id, "an id is beyond its count")
     records = model.records
     _require(np.isin(np.fromiter(records.by_id, np.int64), ids).all(), "it has a record of no point")
