@@ -1,7 +1,6 @@
 """What the search benchmarks share. Import it first: it holds the process and its peers to one core."""
 
 import argparse
-import ctypes
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,8 @@ if "avx512f" in Path("/proc/cpuinfo").read_text():
     os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
 
 import numpy as np  # noqa: E402
+
+from openknn.search.buffer import return_freed_memory  # noqa: E402
 
 K = 10
 
@@ -55,5 +56,5 @@ def time_each(call: Callable, items: object) -> np.ndarray:
 
 
 def resident_bytes() -> int:
-    ctypes.CDLL(None).malloc_trim(0)  # freed memory is not the store's
+    return_freed_memory()  # freed memory is not the store's
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

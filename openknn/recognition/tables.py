@@ -19,6 +19,7 @@ from openknn.labels import Label, as_label
 from openknn.recognition import filling
 from openknn.recognition.monitoring.reconstruction import refilled
 from openknn.recognition.points import changes
+from openknn.recognition.scoring.rule import p_values
 from openknn.recognition.verdict import KNOWN, NOVEL, OOD, Flaws
 
 if TYPE_CHECKING:
@@ -86,8 +87,7 @@ def overrule(model: "Model", summary: Any, flaws: Flaws) -> None:
         summary["p_value"] = min(summary["p_value"], flaws.chance)
         summary["novelty"] = max(summary["novelty"], np.nextafter(rule.threshold, np.inf))
         if flaws.is_thin:  # filling in has made it a copy of an example, whose p-value is 1
-            stranger = np.count_nonzero(rule.known_novelties >= summary["novelty"])
-            summary["p_value"] = min(summary["p_value"], (stranger + 1) / (len(rule.known_novelties) + 1))
+            summary["p_value"] = min(summary["p_value"], *p_values(rule, np.array([summary["novelty"]])))
         if flaws.is_thin or summary["status"] == KNOWN:
             summary["status"], summary["ambiguous"] = OOD if flaws.is_thin else NOVEL, False
 

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -78,8 +77,8 @@ class Upkeep:
         )
 
     def copy(self) -> "Upkeep":
-        twin = _shallow_copy(self)
-        twin.sample = _shallow_copy(self.sample)
+        twin = copy.copy(self)
+        twin.sample = copy.copy(self.sample)
         twin.schedule, twin.found = copy.copy(self.schedule), copy.copy(self.found)
         return twin
 
@@ -339,13 +338,6 @@ def unfitted_scorer(examples: Examples, options: Options) -> Scorer:
         blank.voting,
         blank.rule,
     )
-
-
-def _shallow_copy(original: Any) -> Any:
-    """As `copy.copy` gives, in a fifth of the time."""
-    twin = object.__new__(type(original))
-    vars(twin).update(vars(original))
-    return twin
 
 
 def _sample_size(options: Options, least: int) -> int:
